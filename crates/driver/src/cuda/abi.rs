@@ -1,0 +1,118 @@
+//! The types, constants and calls of the CUDA driver API that gpuslice uses.
+
+use std::ffi::c_void;
+
+pub type Status = i32;
+pub const SUCCESS: Status = 0;
+pub const INVALID_VALUE: Status = 1;
+pub const OUT_OF_MEMORY: Status = 2;
+pub const NOT_INITIALIZED: Status = 3;
+pub const NO_DEVICE: Status = 100;
+pub const INVALID_DEVICE: Status = 101;
+pub const INVALID_CONTEXT: Status = 201;
+pub const INVALID_HANDLE: Status = 400;
+pub const NOT_FOUND: Status = 500;
+pub const NOT_READY: Status = 600;
+pub const ILLEGAL_ADDRESS: Status = 700;
+pub const NOT_SUPPORTED: Status = 801;
+pub const CAPTURE_UNSUPPORTED: Status = 900;
+pub const CAPTURE_INVALIDATED: Status = 901;
+pub const CAPTURE_IMPLICIT: Status = 906;
+pub const CAPTURED_EVENT: Status = 907;
+
+/// Any opaque object of the driver: a context, stream, event, module, function, graph, pool or array.
+pub type Handle = usize;
+pub type DevicePointer = u64;
+pub type Ordinal = i32;
+
+pub const LEGACY_STREAM: Handle = 1;
+pub const PER_THREAD_STREAM: Handle = 2;
+pub const STREAM_NON_BLOCKING: u32 = 1;
+pub const EVENT_DISABLE_TIMING: u32 = 2;
+pub const CAPTURE_MODE_GLOBAL: i32 = 0;
+pub const CAPTURE_MODE_RELAXED: i32 = 2;
+pub const ATTACH_GLOBAL: u32 = 1;
+pub const ATTRIBUTE_INTEGRATED: i32 = 18;
+pub const POINTER_IS_MANAGED: i32 = 8;
+pub const ALLOCATION_MANAGED: i32 = 2;
+pub const LOCATION_DEVICE: i32 = 1;
+pub const LOOKUP_PER_THREAD: u64 = 2;
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Location {
+    pub kind: i32,
+    pub id: i32,
+}
+
+/// The fields that `CUmemAllocationProp` and `CUmemPoolProps` both begin with.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct AllocationProperties {
+    pub kind: i32,
+    pub handle_types: i32,
+    pub location: Location,
+}
+
+/// The first fields of `CUlaunchConfig`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct LaunchConfig {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+    pub stream: Handle,
+}
+
+/// `CUDA_LAUNCH_PARAMS`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct LaunchParams {
+    pub function: Handle,
+    pub config: LaunchConfig,
+    pub arguments: *mut *mut c_void,
+}
+
+/// Passes the table of typed calls to the macro `$then`.
+#[macro_export]
+macro_rules! cuda_calls {
+    ($then:ident) => {
+        $then! {
+            cuInit(flags: u32);
+            cuDriverGetVersion(version: *mut i32);
+            cuGetProcAddress(name: *const c_char, found: *mut *mut c_void, version: i32, flags: u64);
+            cuGetProcAddress_v2(name: *const c_char, found: *mut *mut c_void, version: i32, flags: u64, why: *mut i32);
+            cuDeviceGetAttribute(value: *mut i32, attribute: i32, device: Ordinal);
+            cuDeviceGetUuid(uuid: *mut [u8; 16], device: Ordinal);
+            cuDevicePrimaryCtxRetain(context: *mut Handle, device: Ordinal);
+            cuDevicePrimaryCtxRelease_v2(device: Ordinal);
+            cuDevicePrimaryCtxGetState(device: Ordinal, flags: *mut u32, active: *mut i32);
+            cuCtxFromGreenCtx(context: *mut Handle, green: Handle);
+            cuCtxSetCurrent(context: Handle);
+            cuCtxPushCurrent_v2(context: Handle);
+            cuCtxPopCurrent_v2(context: *mut Handle);
+            cuCtxGetDevice(device: *mut Ordinal);
+            cuCtxSynchronize();
+            cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
+            cuMemAlloc_v2(pointer: *mut DevicePointer, bytes: usize);
+            cuMemAllocAsync(pointer: *mut DevicePointer, bytes: usize, stream: Handle);
+            cuMemAllocManaged(pointer: *mut DevicePointer, bytes: usize, flags: u32);
+            cuMemFree_v2(pointer: DevicePointer);
+            cuPointerGetAttribute(value: *mut c_void, attribute: i32, pointer: DevicePointer);
+            cuModuleLoadData(module: *mut Handle, image: *const c_void);
+            cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
+            cuLaunchKernel(
+                function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+                shared_bytes: u32, stream: Handle, arguments: *mut *mut c_void, extra: *mut *mut c_void
+            );
+            cuStreamGetId(stream: Handle, id: *mut u64);
+            cuStreamGetCtx(stream: Handle, context: *mut Handle);
+            cuStreamIsCapturing(stream: Handle, capturing: *mut i32);
+            cuThreadExchangeStreamCaptureMode(mode: *mut i32);
+            cuEventCreate(event: *mut Handle, flags: u32);
+            cuEventRecord(event: Handle, stream: Handle);
+            cuEventQuery(event: Handle);
+            cuEventDestroy_v2(event: Handle);
+        }
+    };
+}

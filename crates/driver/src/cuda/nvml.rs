@@ -1,0 +1,72 @@
+//! The cards of this machine, from NVML. Unlike CUDA it needs no context, and lists every card in `nvidia-smi`'s order.
+
+use std::ffi::{CStr, c_char};
+
+use libloading::Library;
+
+use super::abi::Handle;
+use crate::{Card, Error, Memory};
+
+pub const LIBRARY: &str = "libnvidia-ml.so.1";
+pub const UNINITIALIZED: i32 = 1;
+pub const INVALID_ARGUMENT: i32 = 2;
+pub const NOT_SUPPORTED: i32 = 3;
+pub const NO_PERMISSION: i32 = 4;
+pub const DRIVER_NOT_LOADED: i32 = 9;
+
+/// `nvmlMemory_t`.
+#[repr(C)]
+#[derive(Default)]
+pub struct MemoryInfo {
+    pub total: u64,
+    pub free: u64,
+    pub used: u64,
+}
+
+macro_rules! call {
+    ($library:expr, $name:ident($($argument:expr => $type:ty),*)) => {
+        match $library.get::<unsafe extern "C" fn($($type),*) -> i32>($crate::symbol!($name)) {
+            Err(why) => Err(Error::NoLibrary(LIBRARY, why)),
+            Ok(function) => match function($($argument),*) {
+                0 => Ok(()),
+                status => Err(Error::Call { call: stringify!($name), status }),
+            },
+        }
+    };
+}
+
+/// A card whose memory NVML cannot tell, as on a unified-memory machine, has a total of 0.
+pub fn cards() -> Result<Vec<Card>, Error> {
+    // SAFETY: NVML's initialisers have no preconditions.
+    let library = unsafe { Library::new(LIBRARY) }.map_err(|why| Error::NoLibrary(LIBRARY, why))?;
+    let mut count = 0;
+    // SAFETY: the signatures are NVML's, and `count` is a live local.
+    unsafe {
+        call!(library, nvmlInit_v2())?;
+        let cards = call!(library, nvmlDeviceGetCount_v2(&mut count => *mut u32)).and_then(|()| {
+            let barred = |card: &_| matches!(card, Err(Error::Call { status: NO_PERMISSION, .. }));
+            (0..count).map(|index| describe(&library, index)).filter(|card| !barred(card)).collect()
+        });
+        call!(library, nvmlShutdown())?;
+        cards
+    }
+}
+
+fn describe(library: &Library, index: u32) -> Result<Card, Error> {
+    const TEXT: u32 = 96;
+    let (mut card, mut memory) = (0, MemoryInfo::default());
+    let (mut uuid, mut name) = ([0u8; TEXT as usize], [0u8; TEXT as usize]);
+    // SAFETY: the signatures are NVML's, and each buffer is a live local of the length that is passed.
+    unsafe {
+        call!(library, nvmlDeviceGetHandleByIndex_v2(index => u32, &mut card => *mut Handle))?;
+        call!(library, nvmlDeviceGetUUID(card => Handle, uuid.as_mut_ptr().cast() => *mut c_char, TEXT => u32))?;
+        call!(library, nvmlDeviceGetName(card => Handle, name.as_mut_ptr().cast() => *mut c_char, TEXT => u32))?;
+        match call!(library, nvmlDeviceGetMemoryInfo(card => Handle, &mut memory => *mut MemoryInfo)) {
+            Ok(()) | Err(Error::Call { status: NOT_SUPPORTED, .. }) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let text = |bytes: &[u8]| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned();
+    let uuid = super::parse_uuid(&text(&uuid)).ok_or(Error::Call { call: "nvmlDeviceGetUUID", status: NOT_SUPPORTED })?;
+    Ok(Card { index, uuid, name: text(&name), memory: Memory { total: memory.total, free: memory.free } })
+}

@@ -1,0 +1,56 @@
+//! Each vendor's ABI, declared once and loaded at run time, and one safe [`Device`] trait over them.
+//!
+//! Nothing here links to a vendor's library or knows about slices. The hooks and the simulator are generated from, or
+//! checked against, the same tables.
+
+pub mod cuda;
+
+use std::time::Duration;
+
+pub use uuid::Uuid;
+
+/// A card as its management library describes it.
+#[derive(Clone, Debug)]
+pub struct Card {
+    pub index: u32,
+    pub uuid: Uuid,
+    pub name: String,
+    pub memory: Memory,
+}
+
+/// The answer to a memory query, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Memory {
+    pub total: u64,
+    pub free: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0} cannot be loaded")]
+    NoLibrary(&'static str, #[source] libloading::Error),
+    #[error("out of device memory")]
+    OutOfMemory,
+    #[error("{call} failed with status {status}")]
+    Call { call: &'static str, status: i32 },
+}
+
+/// The ways to get device memory that a quota has to meter separately.
+#[derive(Clone, Copy, Debug)]
+pub enum Route {
+    Plain,
+    StreamOrdered,
+    Managed,
+}
+
+/// Device memory, freed when dropped.
+pub trait Buffer {}
+
+/// One card, opened for the calling thread.
+pub trait Device {
+    fn memory(&self) -> Result<Memory, Error>;
+    fn allocate(&self, route: Route, bytes: usize) -> Result<Box<dyn Buffer + '_>, Error>;
+    /// Queues a kernel that keeps the card busy for `duration`.
+    fn spin(&self, duration: Duration) -> Result<(), Error>;
+    fn synchronize(&self) -> Result<(), Error>;
+}

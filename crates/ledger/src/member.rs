@@ -1,0 +1,231 @@
+//! A process's place in its slice, and in each slice that encloses that one.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use crate::account::{Record, Verdict};
+use crate::anchor::{self, Anchor, Token};
+use crate::locks::{self, Mode};
+use crate::pace::{Outlook, Sample};
+use crate::slice::MEMBERS;
+use crate::{Error, Slice};
+
+/// A process that has a slot locks the byte of its ticket.
+pub fn ticket_byte(ticket: u64) -> Range<u64> {
+    locks::byte(MEMBERS.end + ticket % (1 << 60))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    OverQuota,
+    /// The card is not one of the slice's.
+    OtherCard,
+}
+
+/// What the quota allows on a card. Its two methods are the rule for every memory query.
+#[derive(Clone, Copy, Debug)]
+pub struct Room {
+    pub quota: u64,
+    pub left: u64,
+}
+
+impl Room {
+    pub fn total(self, native: u64) -> u64 {
+        native.min(self.quota)
+    }
+
+    pub fn free(self, native: u64) -> u64 {
+        native.min(self.left)
+    }
+}
+
+struct Level {
+    slice: Slice,
+    identity: u64,
+    ticket: u64,
+    slot: usize,
+}
+
+pub struct Member {
+    /// The process's own slice comes first.
+    levels: Vec<Level>,
+    anchor_path: OnceLock<PathBuf>,
+    anchor: OnceLock<Option<Anchor>>,
+}
+
+impl Level {
+    fn enter(slice: Slice) -> Result<Self, Error> {
+        let failed = |error| Error::storage(slice.path())(error);
+        let ticket = slice.layout.tickets.fetch_add(1, AcqRel).wrapping_add(1);
+        locks::take(&slice.file, Mode::Shared, ticket_byte(ticket)).map_err(failed)?;
+        let mut level = Self { identity: anchor::identity(&slice.file).map_err(failed)?, slice, ticket, slot: 0 };
+        level.sweep_slots();
+        level.slot = level.slice.layout.account.enter(ticket).ok_or(Error::TooManyProcesses)?;
+        Ok(level)
+    }
+
+    fn sweep_slots(&self) {
+        // If the program has closed the descriptor and reused its number, everybody would look dead.
+        let sound = std::cell::LazyCell::new(|| anchor::identity(&self.slice.file).is_ok_and(|it| it == self.identity));
+        let alive = |ticket| ticket == self.ticket || !*sound || locks::held(&self.slice.file, ticket_byte(ticket));
+        self.slice.layout.account.sweep_slots(alive);
+    }
+}
+
+impl Member {
+    pub fn enter(slice: Slice) -> Result<Self, Error> {
+        let levels = slice.with_ancestors()?.into_iter().map(Level::enter).collect::<Result<_, _>>()?;
+        Ok(Self { levels, anchor_path: OnceLock::new(), anchor: OnceLock::new() })
+    }
+
+    pub fn slice(&self) -> &Slice {
+        &self.levels[0].slice
+    }
+
+    pub fn has_quota(&self) -> bool {
+        self.levels.iter().any(|level| level.slice.limits().memory.is_some())
+    }
+
+    #[inline]
+    pub fn has_cap(&self) -> bool {
+        self.levels.iter().any(|level| level.slice.layout.cap().is_some())
+    }
+
+    /// Names the device file that shared memory is tied to. It is opened when first needed.
+    pub fn set_anchor(&self, path: impl FnOnce() -> PathBuf) {
+        self.anchor_path.get_or_init(path);
+    }
+
+    pub fn anchor(&self) -> Option<&Anchor> {
+        let path = self.anchor_path.get()?;
+        self.anchor.get_or_init(|| Anchor::open(path).ok()).as_ref()
+    }
+
+    /// Each level that has the card, with the card's position there.
+    fn on(&self, card: Uuid) -> impl Iterator<Item = (&Level, usize)> {
+        self.levels.iter().filter_map(move |level| Some((level, level.slice.layout.add_card(card)?)))
+    }
+
+    pub fn may_use(&self, card: Uuid) -> bool {
+        self.on(card).count() == self.levels.len()
+    }
+
+    /// Notes a card's own size, from which a quota in percent follows.
+    pub fn note_total(&self, card: Uuid, bytes: u64) {
+        for (level, at) in self.on(card) {
+            let _ = level.slice.layout.cards[at].total.compare_exchange(0, bytes, AcqRel, Relaxed);
+        }
+    }
+
+    /// The card's own size, if it is known and a quota is larger.
+    pub fn card_under_quota(&self, card: Uuid) -> Option<u64> {
+        self.on(card).find_map(|(level, at)| {
+            let total = level.slice.layout.cards[at].total.load(Relaxed);
+            (0 < total && total < level.slice.layout.quota(at)?).then_some(total)
+        })
+    }
+
+    /// Refunds what dead processes and closed descriptors held.
+    fn sweep(&self, level: &Level) {
+        level.sweep_slots();
+        let tied_to = level.slice.layout.anchor.load(Acquire);
+        if tied_to != 0
+            && let Some(anchor) = self.anchor().filter(|anchor| anchor.identity == tied_to && anchor.is_open())
+        {
+            level.slice.layout.account.sweep_records(|token| anchor.is_held(Token(token)));
+        }
+    }
+
+    /// `None` where no quota applies.
+    pub fn room(&self, card: Uuid) -> Option<Room> {
+        let rooms = self.on(card).filter_map(|(level, at)| {
+            let quota = level.slice.layout.quota(at)?;
+            self.sweep(level);
+            Some(Room { quota, left: quota.saturating_sub(level.slice.layout.account.used(at)) })
+        });
+        rooms.reduce(|one, other| Room { quota: one.quota.min(other.quota), left: one.left.min(other.left) })
+    }
+
+    /// What this process alone is charged.
+    pub fn own_use(&self, card: Uuid) -> u64 {
+        let own = |(level, at): (&Level, usize)| level.slice.layout.account.slots[level.slot].holdings[at].granted.load(Acquire);
+        self.on(card).next().map_or(0, own)
+    }
+
+    pub fn reserve(&self, card: Uuid, bytes: u64) -> Result<(), Refusal> {
+        if !self.may_use(card) {
+            return Err(Refusal::OtherCard);
+        }
+        for (granted, (level, at)) in self.on(card).enumerate() {
+            if !self.reserve_in(level, at, bytes) {
+                self.on(card).take(granted).for_each(|(it, at)| it.slice.layout.account.refund(it.slot, at, bytes));
+                return Err(Refusal::OverQuota);
+            }
+        }
+        Ok(())
+    }
+
+    fn reserve_in(&self, level: &Level, card: usize, bytes: u64) -> bool {
+        /// Enough for racing processes to draw apart. A rival that was stopped in mid-request then counts as granted.
+        const ROUNDS: u32 = 12;
+        /// Keeps the counters from wrapping where there is no quota.
+        const UNLIMITED: u64 = 1 << 56;
+        let layout = &level.slice.layout;
+        for round in 0..ROUNDS {
+            match layout.account.reserve(level.slot, card, bytes, layout.quota(card).unwrap_or(UNLIMITED)) {
+                Verdict::Granted => return true,
+                _ if round == 0 => self.sweep(level),
+                Verdict::Full => break,
+                Verdict::Contended => std::thread::sleep(Duration::from_micros(fastrand::u64(..16 << round))),
+            }
+        }
+        false
+    }
+
+    /// Charges memory that the process already has, even past the quota.
+    pub fn impose(&self, card: Uuid, bytes: u64) {
+        self.on(card).for_each(|(level, at)| level.slice.layout.account.impose(level.slot, at, bytes));
+    }
+
+    pub fn refund(&self, card: Uuid, bytes: u64) {
+        self.on(card).for_each(|(level, at)| level.slice.layout.account.refund(level.slot, at, bytes));
+    }
+
+    /// Charges memory to the slice for as long as `token` is held, which it must be now. If this succeeds, the caller
+    /// refunds its own charge for the same memory.
+    pub fn publish(&self, card: Uuid, bytes: u64, token: Token) -> bool {
+        let Some(anchor) = self.anchor() else { return false };
+        self.on(card).all(|(level, at)| {
+            let layout = &level.slice.layout;
+            let (Ok(tied_to) | Err(tied_to)) = layout.anchor.compare_exchange(0, anchor.identity, AcqRel, Acquire);
+            let record = Record::new(at, bytes, token.0).filter(|_| [0, anchor.identity].contains(&tied_to));
+            let position = record.and_then(|record| layout.account.publish(record));
+            // Sweeping whenever the table has doubled keeps it short at a constant cost per record.
+            if position.is_none_or(|position| (position + 1).is_power_of_two()) {
+                self.sweep(level);
+            }
+            position.is_some()
+        })
+    }
+
+    /// Charges GPU time.
+    pub fn charge(&self, card: Uuid, sample: &Sample) {
+        for (level, at) in self.on(card) {
+            if let Some(share) = level.slice.layout.cap() {
+                level.slice.layout.gate.charge(&level.slice.layout.cards[at].meter, share, sample);
+            }
+        }
+    }
+
+    /// How the slice stands for a launch on the stream `lane`.
+    #[inline]
+    pub fn outlook(&self, now: u64, lane: u64) -> Outlook {
+        let capped = self.levels.iter().filter_map(|level| Some((&level.slice.layout.gate, level.slice.layout.cap()?)));
+        capped.map(|(gate, share)| gate.outlook(now, share, lane)).fold(Outlook::FREE, Outlook::and)
+    }
+}

@@ -1,0 +1,56 @@
+//! A slice's name, which is the user's text, and the file name that stands for it.
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+
+use crate::Error;
+
+/// Escaped in full, such a name still fits in a file name.
+const MAX_BYTES: usize = 80;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+const SUFFIX: &str = ".slice";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Name(String);
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    pub(crate) fn file_name(&self) -> String {
+        format!("{}{SUFFIX}", utf8_percent_encode(&self.0, ESCAPED))
+    }
+
+    pub(crate) fn of_file(path: &Path) -> Option<Self> {
+        let escaped = path.file_name()?.to_str()?.strip_suffix(SUFFIX)?;
+        percent_decode_str(escaped).decode_utf8().ok()?.parse().ok()
+    }
+}
+
+impl FromStr for Name {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let name = text.trim();
+        let problem = if name.is_empty() {
+            "is empty; give one, or leave it out".into()
+        } else if name.len() > MAX_BYTES {
+            format!("is too long; keep it to {MAX_BYTES} bytes")
+        } else if name.contains(char::is_control) {
+            "has a control character; use printable ones".into()
+        } else {
+            return Ok(Self(name.into()));
+        };
+        Err(Error::Malformed { what: "the name", text: text.into(), problem })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(&self.0)
+    }
+}

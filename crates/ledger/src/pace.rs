@@ -1,0 +1,211 @@
+//! The compute cap as pure logic: what GPU time costs, and when a slice has paid for it. Times are in nanoseconds.
+//!
+//! A millisecond of GPU time at a share of 25% is paid for after four. Launches wait until all earlier time is paid for.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::time::{ClockId, clock_gettime};
+
+use crate::Share;
+
+pub const MICROSECOND: u64 = 1000;
+pub const MILLISECOND: u64 = 1000 * MICROSECOND;
+/// Work in flight is sampled once in each tick.
+pub const TICK: u64 = 500 * MICROSECOND;
+/// A slice that rests earns credit for this long.
+const MAX_CREDIT: u64 = 100 * MILLISECOND;
+/// Bounds the pause after a kernel that ran for hours.
+const MAX_DEBT: u64 = 60_000 * MILLISECOND;
+/// How long the news of a stalled stream holds, unless its process repeats it.
+const STALL_NEWS: u64 = 4 * TICK;
+/// A process that was stopped, and then finds its work done, is charged at most this for the time between.
+const MAX_UNSEEN: u64 = 100 * MILLISECOND;
+const PERIOD: u64 = 250 * MILLISECOND;
+const PERIODS: usize = 10;
+
+/// The clock that all processes of a machine share.
+#[inline]
+pub fn now() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1000 * MILLISECOND + time.tv_nsec as u64
+}
+
+/// When to sample tick number `tick`. All processes sample together, so their work is charged as one. The moment moves
+/// about within the tick, so that no periodic program can fall between the samples.
+pub fn sampling_time(tick: u64) -> u64 {
+    tick * TICK + fastrand::Rng::with_seed(tick).u64(..TICK)
+}
+
+/// The first tick after `sampled` whose sampling time has not passed.
+pub fn next_tick(sampled: u64, now: u64) -> u64 {
+    last_tick_due(sampled, now) + 1
+}
+
+/// The tick that a sample taken `now` stands for, if it was meant for `planned` and may have come late.
+pub fn last_tick_due(planned: u64, now: u64) -> u64 {
+    let current = now / TICK;
+    planned.max(if sampling_time(current) <= now { current } else { current.saturating_sub(1) })
+}
+
+/// The work that a process has in flight on a card.
+#[derive(Clone, Copy)]
+pub struct Activity {
+    pub since: u64,
+    /// A stream whose work has stalled, and may be waiting for a launch that is being held.
+    pub stalled_lane: Option<u64>,
+    /// Whether some of the work has not stalled.
+    pub moving: bool,
+}
+
+impl Activity {
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            since: self.since.min(other.since),
+            stalled_lane: self.stalled_lane.or(other.stalled_lane),
+            moving: self.moving || other.moving,
+        }
+    }
+}
+
+/// A stretch of time to be charged.
+pub struct Sample {
+    pub span: Range<u64>,
+    pub activity: Activity,
+}
+
+/// Turns one process's looks at one card into samples, making up for the ticks that it missed.
+#[derive(Default)]
+pub struct Sampling {
+    tick: u64,
+    activity: Option<Activity>,
+}
+
+impl Sampling {
+    pub fn observe(&mut self, tick: u64, activity: Option<Activity>) -> Option<Sample> {
+        let before = std::mem::replace(self, Self { tick, activity });
+        let unseen = (before.tick + 1) * TICK..tick * TICK;
+        match (before.activity, activity) {
+            (Some(_), Some(activity)) => Some(Sample { span: unseen.start..unseen.end + TICK, activity }),
+            (None, Some(activity)) => {
+                let start = activity.since.max(unseen.start).min(unseen.end);
+                Some(Sample { span: start..unseen.end + TICK, activity })
+            }
+            (Some(activity), None) if !unseen.is_empty() => {
+                Some(Sample { span: unseen.start..unseen.end.min(unseen.start + MAX_UNSEEN), activity })
+            }
+            _ => None,
+        }
+    }
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct Bill {
+    charged_until: AtomicU64,
+    paid_at: AtomicU64,
+}
+
+impl Bill {
+    /// Charges the part of `span` that no other process has charged. Gives its length, and when all will be paid.
+    fn charge(&self, span: &Range<u64>, share: Share) -> (u64, u64) {
+        let start = self.charged_until.fetch_max(span.end, Relaxed).max(span.start);
+        let length = span.end.saturating_sub(start);
+        let after = |paid_at: u64| {
+            let owing_from = paid_at.max(start.saturating_sub(MAX_CREDIT));
+            owing_from.saturating_add(share.whole_for(length)).min(span.end + MAX_DEBT)
+        };
+        let (Ok(before) | Err(before)) = self.paid_at.fetch_update(Relaxed, Relaxed, |paid_at| Some(after(paid_at)));
+        (length, after(before))
+    }
+}
+
+/// A slice's GPU time on one card.
+#[repr(C)]
+#[derive(Default)]
+pub struct Meter {
+    all: Bill,
+    /// Work that ran beside stalled work. It is held to the share too, so that one endless kernel frees nothing.
+    beside_stall: Bill,
+    /// The number of a period in the high half, and its busy microseconds in the low.
+    history: [AtomicU64; PERIODS],
+}
+
+impl Meter {
+    fn note(&self, at: u64, busy: u64) {
+        let period = at / PERIOD;
+        let _ = self.history[period as usize % PERIODS].fetch_update(Relaxed, Relaxed, |word| {
+            Some(if word >> 32 == period { word } else { period << 32 } + busy.min(PERIOD) / MICROSECOND)
+        });
+    }
+
+    /// The percentage of the last two seconds in which the card worked for the slice.
+    pub fn recent_percent(&self, now: u64) -> f64 {
+        let periods = (now / PERIOD).saturating_sub(PERIODS as u64 - 2)..now / PERIOD;
+        let words = self.history.iter().map(|word| word.load(Relaxed)).filter(|word| periods.contains(&(word >> 32)));
+        let busy: u64 = words.map(|word| u64::from(word as u32) * MICROSECOND).sum();
+        (100.0 * busy as f64 / (PERIOD * (PERIODS as u64 - 2)) as f64).min(100.0)
+    }
+}
+
+/// One gate serves all the cards of a slice, so that ranks which wait for each other run and rest together.
+#[repr(C)]
+#[derive(Default)]
+pub struct Gate {
+    opens_at: AtomicU64,
+    opens_beside_stall_at: AtomicU64,
+    stalled_until: AtomicU64,
+    stalled_lane: AtomicU64,
+}
+
+/// How a slice stands at one moment.
+#[derive(Clone, Copy, Debug)]
+pub struct Outlook {
+    /// The wait until all is paid for.
+    pub debt: u64,
+    /// The GPU time in hand.
+    pub credit: u64,
+    /// Whether a launch may go in spite of the debt, because work on another stream may be waiting for it.
+    pub may_help: bool,
+}
+
+impl Outlook {
+    pub const FREE: Self = Self { debt: 0, credit: u64::MAX, may_help: true };
+
+    /// The outlook under two caps at once.
+    #[inline]
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            debt: self.debt.max(other.debt),
+            credit: self.credit.min(other.credit),
+            may_help: self.may_help && other.may_help,
+        }
+    }
+}
+
+impl Gate {
+    pub fn charge(&self, meter: &Meter, share: Share, sample: &Sample) {
+        let (busy, paid_at) = meter.all.charge(&sample.span, share);
+        meter.note(sample.span.start, busy);
+        self.opens_at.fetch_max(paid_at, Relaxed);
+        if let Some(lane) = sample.activity.stalled_lane {
+            self.stalled_lane.store(lane, Relaxed);
+            self.stalled_until.fetch_max(sample.span.end + STALL_NEWS, Relaxed);
+        }
+        if sample.activity.moving && self.stalled_until.load(Relaxed) > sample.span.end {
+            self.opens_beside_stall_at.fetch_max(meter.beside_stall.charge(&sample.span, share).1, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn outlook(&self, now: u64, share: Share, lane: u64) -> Outlook {
+        let opens_at = self.opens_at.load(Relaxed);
+        if opens_at <= now {
+            return Outlook { credit: share.of((now - opens_at).min(MAX_CREDIT)), ..Outlook::FREE };
+        }
+        let other_stalled = self.stalled_until.load(Relaxed) > now && self.stalled_lane.load(Relaxed) != lane;
+        let may_help = other_stalled && self.opens_beside_stall_at.load(Relaxed) <= now;
+        Outlook { debt: opens_at - now, credit: 0, may_help }
+    }
+}

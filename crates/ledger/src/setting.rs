@@ -1,0 +1,81 @@
+//! How a process learns from its environment which slice it is in.
+
+use std::ffi::OsString;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use crate::{Error, Folder, Limits, Name, Slice};
+
+/// The file of the slice. `gpuslice run` sets it, and it overrides the others.
+pub const SLICE: &str = "GPUSLICE_SLICE";
+pub const MEMORY: &str = "GPUSLICE_MEMORY";
+pub const COMPUTE: &str = "GPUSLICE_COMPUTE";
+pub const NAME: &str = "GPUSLICE_NAME";
+pub const DIR: &str = "GPUSLICE_DIR";
+
+pub const PRELOAD_FILE: &str = "libgpuslice_preload.so";
+
+/// The libraries that a value of `LD_PRELOAD` lists.
+pub fn preloaded(list: &[u8]) -> impl Iterator<Item = &[u8]> {
+    list.split(|byte| b": ".contains(byte)).filter(|library| !library.is_empty())
+}
+
+pub fn variable(name: &str) -> Option<OsString> {
+    std::env::var_os(name).filter(|value| !value.is_empty())
+}
+
+/// The variables that place a process in a slice, as they were when read.
+pub struct Setting(Vec<(&'static str, OsString)>);
+
+impl Setting {
+    /// `None` outside any slice.
+    pub fn from_environment() -> Option<Self> {
+        let read = |names: &[&'static str]| Self(names.iter().filter_map(|&it| Some((it, variable(it)?))).collect());
+        [read(&[SLICE]), read(&[MEMORY, COMPUTE, NAME, DIR])]
+            .into_iter()
+            .find(|setting| setting.0.iter().any(|(name, _)| *name != DIR))
+    }
+
+    pub fn variables(&self) -> &[(&'static str, OsString)] {
+        &self.0
+    }
+
+    fn get(&self, name: &str) -> Option<&OsString> {
+        self.0.iter().find(|(found, _)| *found == name).map(|(_, value)| value)
+    }
+
+    fn parsed<T: FromStr<Err = Error>>(&self, name: &'static str) -> Result<Option<T>, Error> {
+        self.get(name).map(|value| value.to_string_lossy().parse()).transpose().map_err(|error| match error {
+            Error::Malformed { text, problem, .. } => Error::Malformed { what: name, text, problem },
+            other => other,
+        })
+    }
+
+    /// The file of a slice that `gpuslice run` has made.
+    pub fn file(&self) -> Option<PathBuf> {
+        self.get(SLICE).map(PathBuf::from)
+    }
+
+    /// Enters the slice. One that the variables only describe is made by the first process to need it.
+    pub fn enter(&self) -> Result<Slice, Error> {
+        if let Some(file) = self.file() {
+            return Slice::open(&file);
+        }
+        let limits = Limits { memory: self.parsed(MEMORY)?, compute: self.parsed(COMPUTE)? };
+        let name = self.parsed(NAME)?.map_or_else(container_name, Ok)?;
+        let folder = match self.get(DIR).map(Folder::named) {
+            Some(folder) if folder.path().is_relative() => {
+                let problem = "is relative, so processes would not agree on it; give an absolute path".into();
+                return Err(Error::Malformed { what: DIR, text: folder.path().display().to_string(), problem });
+            }
+            named => named.or_else(Folder::of_container).unwrap_or_else(Folder::own),
+        };
+        Slice::open_or_create(&folder, &name, limits)
+    }
+}
+
+/// The containers of a pod share a host name and `/dev/shm`, but not a mount namespace.
+fn container_name() -> Result<Name, Error> {
+    format!("container-{:x}", std::fs::metadata("/proc/self/ns/mnt").map_or(0, |space| space.ino())).parse()
+}

@@ -1,0 +1,167 @@
+//! Hooks on starting CUDA, and on the birth and death of contexts. This is where a slice fails closed.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, Once};
+
+use gpuslice_driver::cuda::abi::*;
+use gpuslice_driver::cuda::{Api, VISIBLE_DEVICES, uuid_text, visibility, visible_cards};
+use gpuslice_ledger::{Bytes, MAX_CARDS, Member, Uuid};
+
+use super::hook::driver;
+use super::streams::card_of;
+use crate::guest::{lock, stop};
+use crate::process::Process;
+
+/// That of driver 535.
+const OLDEST_CUDA: i32 = 12020;
+
+#[derive(Default)]
+pub struct Contexts {
+    /// Whether the program reaches CUDA through our hooks.
+    hooked: AtomicBool,
+    primaries: Mutex<BTreeMap<Ordinal, Handle>>,
+}
+
+type Word = usize;
+
+hooks! {
+    cuInit(flags: u32) => { |_, native| initialise(native) }
+    cuCtxCreate cuCtxCreate_v2(context: Word, flags: u32, device: Ordinal) => { |_, native| create(device, native) }
+    cuCtxCreate_v3(context: Word, affinities: Word, count: i32, flags: u32, device: Ordinal) => {
+        |_, native| create(device, native)
+    }
+    cuCtxCreate_v4(context: Word, options: Word, flags: u32, device: Ordinal) => { |_, native| create(device, native) }
+    cuDevicePrimaryCtxRetain(context: *mut Handle, device: Ordinal) => {
+        |_, native| create(device, || {
+            let Some(cuda) = Process::current().map(|process| &process.cuda) else { return native() };
+            cuda.pacer.keeping_contexts(|| {
+                let status = native();
+                if status == SUCCESS {
+                    // SAFETY: the call has just written the context.
+                    lock(&cuda.contexts.primaries).insert(device, unsafe { *context });
+                }
+                status
+            })
+        })
+    }
+    cuCtxDestroy cuCtxDestroy_v2(context: Handle) => { |_, native| destroy(|_| Some(context), native) }
+    cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2(device: Ordinal) => { |_, native| destroy(|_| None, native) }
+    cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2(device: Ordinal) => {
+        |_, native| destroy(|process| lock(&process.cuda.contexts.primaries).get(&device).copied(), native)
+    }
+    cuGreenCtxDestroy(green: Handle) => {
+        |_, native| {
+            let mut context = 0;
+            // SAFETY: the program is passing the same handle to the driver, and the output is a live local.
+            destroy(move |_| (unsafe { driver()?.cuCtxFromGreenCtx(&mut context, green) } == SUCCESS).then_some(context), native)
+        }
+    }
+}
+
+fn initialise(native: impl Fn() -> Status) -> Status {
+    static PREPARED: Once = Once::new();
+    if let Some((process, api)) = Process::get().zip(driver()) {
+        process.cuda.contexts.hooked.store(true, Relaxed);
+        PREPARED.call_once(|| {
+            let mut version = 0;
+            // SAFETY: the output is a live local.
+            if unsafe { api.cuDriverGetVersion(&mut version) } == SUCCESS && version < OLDEST_CUDA {
+                stop("this NVIDIA driver is too old to be metered; install 535 or later");
+            }
+            process.member.slice().cards().inspect(|cards| hide_other_cards(cards));
+        });
+    }
+    native()
+}
+
+/// A program that picks card 0 means the slice's first card, whatever its number on the machine.
+fn hide_other_cards(cards: &[Uuid]) {
+    let asked = std::env::var(VISIBLE_DEVICES);
+    let shown = visibility(&asked.as_ref().map_or_else(|_| cards.to_vec(), |asked| visible_cards(asked, cards)));
+    if asked.as_ref() != Ok(&shown) {
+        // SAFETY: this is `setenv`, which the driver itself calls. glibc never frees a value that a thread may be reading.
+        unsafe { std::env::set_var(VISIBLE_DEVICES, shown) };
+    }
+}
+
+/// Called when the meter sees a context being made. If CUDA is making it unseen by the hooks, launches are unseen too.
+pub fn check_hooked(process: &Process) {
+    if !process.cuda.contexts.hooked.load(Relaxed) && process.member.has_cap() && driver().is_some() {
+        stop(
+            "this program reaches the GPU past the CUDA driver API (as OpenCL and RTLD_DEEPBIND do), so its compute \
+             cannot be capped; run it with a memory quota only",
+        );
+    }
+}
+
+fn create(device: Ordinal, native: impl FnOnce() -> Status) -> Status {
+    let Some((process, api)) = Process::current().zip(driver()) else { return native() };
+    let Some(card) = card_of(api, device) else { return native() };
+    let (member, meter) = (&process.member, &process.cuda.meter);
+    check_card(member, api, device, card);
+    let (was_empty, overflows) = (member.own_use(card) == 0, meter.lone_overflows());
+    let status = native();
+    if status == SUCCESS && member.has_quota() && !meter.has_seen_memory() {
+        stop(
+            "a context was made, but the memory meter saw nothing (as under WSL2, MPS or RTLD_DEEPBIND), so the quota \
+             cannot be enforced; run on native Linux without those",
+        );
+    }
+    if status != SUCCESS && was_empty && meter.lone_overflows() > overflows {
+        let quota = Bytes(member.room(card).map_or(0, |room| room.quota));
+        stop(format_args!("a quota of {quota} is too small for one context on this card; give it 1GiB or more"));
+    }
+    status
+}
+
+fn check_card(member: &Member, api: &Api, device: Ordinal, card: Uuid) {
+    let name = || uuid_text(card);
+    if !member.may_use(card) {
+        stop(format_args!("{} is not one of the slice's cards, {MAX_CARDS} at most; name it with --device", name()));
+    }
+    if let Some(total) = member.card_under_quota(card) {
+        stop(format_args!("the quota is larger than {}, which has {}; ask for less", name(), Bytes(total)));
+    }
+    let mut integrated = 0;
+    // SAFETY: the output is a live local.
+    unsafe { api.cuDeviceGetAttribute(&mut integrated, ATTRIBUTE_INTEGRATED, device) };
+    if integrated != 0 && member.has_quota() {
+        stop(format_args!(
+            "{} has unified memory, where a quota cannot be enforced; limit the program's system memory instead",
+            name()
+        ));
+    }
+}
+
+/// `target` names the context that a successful call destroys. Any call may also take a primary context with it.
+fn destroy(target: impl FnOnce(&Process) -> Option<Handle>, native: impl Fn() -> Status) -> Status {
+    let Some((process, api)) = Process::current().zip(driver()) else { return native() };
+    let mut status = SUCCESS;
+    let mut any_gone = false;
+    process.cuda.pacer.destroying_contexts(|| {
+        let target = target(process);
+        status = native();
+        let is_active = |device| {
+            let mut active = 0;
+            // SAFETY: the outputs are live locals.
+            unsafe { api.cuDevicePrimaryCtxGetState(device, &mut 0, &mut active) };
+            active != 0
+        };
+        let primaries = lock(&process.cuda.contexts.primaries).clone();
+        let ended = primaries.into_iter().filter(|&(device, _)| !is_active(device)).map(|(_, context)| context);
+        let gone: Vec<Handle> = ended.chain(target.filter(|_| status == SUCCESS)).collect();
+        any_gone = !gone.is_empty();
+        gone
+    });
+    if any_gone {
+        process.managed.forget_unless(|start| {
+            let mut managed = 0u64;
+            // SAFETY: the output is a live local, and large enough for a boolean.
+            let asked = unsafe { api.cuPointerGetAttribute((&raw mut managed).cast(), POINTER_IS_MANAGED, start) };
+            asked == SUCCESS && managed != 0
+        });
+    }
+    status
+}

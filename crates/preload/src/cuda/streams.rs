@@ -1,0 +1,99 @@
+//! CUDA's streams and events, for the pacer.
+
+use gpuslice_driver::cuda::Api;
+use gpuslice_driver::cuda::abi::*;
+use gpuslice_ledger::Uuid;
+
+use super::hook::driver;
+use crate::pacer::Streams;
+use crate::process::Process;
+
+/// The pacer passes only streams that the program is launching on, and markers and contexts that still exist.
+pub struct CudaStreams;
+
+/// The stream's id, if a launch on it would run now. One into a capture runs nothing, and must be left alone.
+#[inline]
+pub fn running_id(stream: Handle) -> Option<u64> {
+    let (api, mut capturing, mut id) = (driver()?, 0, 0);
+    // SAFETY: the program is passing the same stream to the driver, and the outputs are live locals.
+    let runs = unsafe {
+        api.cuStreamIsCapturing(stream, &mut capturing) == SUCCESS
+            && capturing == 0
+            && api.cuStreamGetId(stream, &mut id) == SUCCESS
+    };
+    runs.then_some(id)
+}
+
+pub fn card_of(api: &Api, device: Ordinal) -> Option<Uuid> {
+    let mut uuid = [0; 16];
+    // SAFETY: the output is a live local.
+    (unsafe { api.cuDeviceGetUuid(&mut uuid, device) } == SUCCESS).then(|| Uuid::from_bytes(uuid))
+}
+
+/// # Safety
+/// `context` exists.
+unsafe fn within<R>(api: &Api, context: Handle, work: impl FnOnce() -> Option<R>) -> Option<R> {
+    // SAFETY: the caller vouches for the context, and the pop follows a successful push.
+    unsafe {
+        (api.cuCtxPushCurrent_v2(context) == SUCCESS).then(|| {
+            let result = work();
+            api.cuCtxPopCurrent_v2(&mut 0);
+            result
+        })?
+    }
+}
+
+impl Streams for CudaStreams {
+    fn locate(stream: Handle) -> Option<(Handle, Uuid)> {
+        let (api, mut context, mut device) = (driver()?, 0, 0);
+        // SAFETY: the stream exists, so its context does. The outputs are live locals.
+        unsafe {
+            (api.cuStreamGetCtx(stream, &mut context) == SUCCESS).then_some(())?;
+            within(api, context, || (api.cuCtxGetDevice(&mut device) == SUCCESS).then_some(()))?;
+        }
+        Some((context, card_of(api, device)?))
+    }
+
+    fn new_marker(context: Handle) -> Option<Handle> {
+        let (api, mut event) = (driver()?, 0);
+        // SAFETY: the context exists, and the output is a live local.
+        let create = || unsafe { within(api, context, || (api.cuEventCreate(&mut event, EVENT_DISABLE_TIMING) == SUCCESS).then_some(event)) };
+        Self::unobtrusively(create)
+    }
+
+    #[inline]
+    fn place(marker: Handle, stream: Handle) -> bool {
+        // SAFETY: both exist.
+        driver().is_some_and(|api| unsafe { api.cuEventRecord(marker, stream) } == SUCCESS)
+    }
+
+    fn finished(&marker: &Handle) -> bool {
+        // SAFETY: the marker exists.
+        driver().is_none_or(|api| unsafe { api.cuEventQuery(marker) } != NOT_READY)
+    }
+
+    fn discard(marker: Handle) {
+        // SAFETY: the marker exists, and the pacer forgets it.
+        driver().map(|api| unsafe { api.cuEventDestroy_v2(marker) });
+    }
+
+    fn unobtrusively<R>(queries: impl FnOnce() -> R) -> R {
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: the mode is a live local. The second exchange puts the thread's own mode back.
+        let mut exchange = || driver().map(|api| unsafe { api.cuThreadExchangeStreamCaptureMode(&mut mode) });
+        exchange();
+        let result = queries();
+        exchange();
+        result
+    }
+
+    fn close_at_exit() {
+        extern "C" fn close() {
+            if let Some(process) = Process::current() {
+                process.cuda.pacer.close();
+            }
+        }
+        // SAFETY: the handler is a plain function. It is registered after the driver's own, so it runs before them.
+        unsafe { libc::atexit(close) };
+    }
+}

@@ -1,0 +1,104 @@
+//! Hooks on every call that puts work on the GPU.
+
+use std::hash::BuildHasher;
+use std::sync::LazyLock;
+
+use gpuslice_driver::cuda::abi::*;
+use rustc_hash::FxBuildHasher;
+
+use super::Hook;
+use super::streams::{CudaStreams, running_id};
+use crate::pacer::Work;
+use crate::process::Process;
+
+/// All arguments of these calls are integers or pointers, so each travels in a register or a stack slot of its own.
+type Word = usize;
+
+/// The process, if its work is to be paced. Without a cap, this is all that a launch pays.
+#[inline(always)]
+fn capped() -> Option<&'static Process> {
+    Process::current().filter(|process| process.member.has_cap())
+}
+
+/// The key of a launch, and whether it blocks.
+type Kind = (u64, bool);
+
+#[inline(always)]
+fn kernel(cost: &[Word]) -> Kind {
+    static BLOCKING: LazyLock<bool> =
+        LazyLock::new(|| std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim() != "0"));
+    // The upper half of a 32-bit argument is undefined.
+    (cost.iter().fold(0, |key, &word| FxBuildHasher.hash_one((key, word as u32))), *BLOCKING)
+}
+
+/// Any copy may block, since pageable memory is staged by the calling thread.
+#[inline(always)]
+fn transfer(size: &[Word]) -> Kind {
+    (size.first().map_or(0, |&size| (size as u32).leading_zeros().into()), true)
+}
+
+#[inline(never)]
+fn pace(process: &'static Process, hook: &Hook, stream: Handle, kind: Kind, native: &dyn Fn() -> Status) -> Status {
+    let per_thread = || matches!(hook.name.to_bytes().last_chunk(), Some(b"_ptsz" | b"_ptds"));
+    let stream = match stream {
+        0 if per_thread() => PER_THREAD_STREAM,
+        0 => LEGACY_STREAM,
+        named => named,
+    };
+    let Some(stream_id) = running_id(stream) else { return native() };
+    let mut status = SUCCESS;
+    let work = Work { stream, stream_id, key: kind.0, blocking: kind.1 };
+    let launch = || {
+        status = native();
+        status == SUCCESS
+    };
+    process.cuda.pacer.submit::<CudaStreams>(&process.member, &work, launch).map_or(OUT_OF_MEMORY, |()| status)
+}
+
+macro_rules! paced {
+    ($($kind:ident($($argument:ident)*) on $stream:expr, by [$($cost:ident)*] { $($name:ident)+ })*) => {
+        hooks! {$(
+            $($name)+ ($($argument: Word),*) => {
+                |hook, native| match capped() {
+                    None => native(),
+                    Some(process) => pace(process, hook, $stream, $kind(&[$($cost),*]), &native),
+                }
+            }
+        )*}
+    };
+}
+
+gpuslice_driver::cuda_work!(paced);
+
+/// The launches that name their streams behind a pointer.
+pub mod by_pointer {
+    use super::*;
+
+    hooks! {
+        cuLaunchKernelEx cuLaunchKernelEx_ptsz(config: *const LaunchConfig, function: Handle, a: Word, b: Word) => {
+            // SAFETY: the caller passes null or a launch configuration.
+            |hook, native| match capped().zip(unsafe { config.as_ref() }) {
+                None => native(),
+                Some((process, config)) => pace(process, hook, config.stream, configured(function, config), &native),
+            }
+        }
+        cuLaunchCooperativeKernelMultiDevice(launches: *const LaunchParams, count: u32, flags: u32) => {
+            |hook, native| match capped().filter(|_| !launches.is_null()) {
+                None => native(),
+                // SAFETY: the caller passes `count` launches.
+                Some(process) => pace_each(process, hook, unsafe { std::slice::from_raw_parts(launches, count as usize) }, &native),
+            }
+        }
+    }
+
+    fn configured(function: Handle, config: &LaunchConfig) -> Kind {
+        let [x, y, z] = config.grid.map(|size| size as Word);
+        kernel(&[function, x, y, z])
+    }
+
+    fn pace_each(process: &'static Process, hook: &Hook, launches: &[LaunchParams], native: &dyn Fn() -> Status) -> Status {
+        let [first, rest @ ..] = launches else { return native() };
+        let kind = configured(first.function, &first.config);
+        pace(process, hook, first.config.stream, kind, &|| pace_each(process, hook, rest, native))
+    }
+}

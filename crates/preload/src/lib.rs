@@ -1,0 +1,24 @@
+//! The library that holds a process to its slice. Its vendor adapters translate calls into ledger operations.
+//!
+//! It is a guest in every process of the slice. Until a GPU is used it starts no thread and loads no driver. It exports
+//! only its hooks, prints nothing when all is well, preserves `errno`, and never unwinds into its host.
+
+mod charge;
+mod cuda;
+mod dlsym;
+mod exec;
+mod guest;
+mod managed;
+mod pacer;
+mod process;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn on_load() {
+        let _errno = guest::KeptErrno::now();
+        exec::prepare();
+        process::stay_in_slice();
+    }
+    on_load
+};

@@ -1,0 +1,200 @@
+//! Holds launches to the compute cap, on any vendor's streams. The rules are in the ledger's `pace` and `backlog`.
+
+mod sampler;
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{Sender, channel};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::time::Duration;
+
+use gpuslice_ledger::backlog::{Backlog, Verdict};
+use gpuslice_ledger::pace::{self, MICROSECOND, MILLISECOND};
+use gpuslice_ledger::{Member, Uuid};
+use rustc_hash::FxHashMap;
+
+use crate::guest::{lock, spawn_deaf, stop};
+
+/// A vendor's stream, context or event.
+pub type Handle = usize;
+
+/// What the pacer needs of a vendor. A marker is an event that tells when the work before it has finished.
+pub trait Streams: 'static {
+    /// The stream's context and card.
+    fn locate(stream: Handle) -> Option<(Handle, Uuid)>;
+    fn new_marker(context: Handle) -> Option<Handle>;
+    fn place(marker: Handle, stream: Handle) -> bool;
+    /// A marker that cannot be queried has finished.
+    fn finished(marker: &Handle) -> bool;
+    fn discard(marker: Handle);
+    /// Runs `queries` in such a way that they disturb no stream capture.
+    fn unobtrusively<R>(queries: impl FnOnce() -> R) -> R;
+    /// Arranges for [`Pacer::close`] to be called before the driver shuts down.
+    fn close_at_exit();
+}
+
+pub struct Work {
+    pub stream: Handle,
+    /// Unlike the handle, this is never reused, and differs between default streams.
+    pub stream_id: u64,
+    /// The same for launches that should take equally long.
+    pub key: u64,
+    /// Whether the work may be done before the call returns.
+    pub blocking: bool,
+}
+
+/// A stream as the pacer sees it.
+struct Lane {
+    /// Tells this lane from those of other processes.
+    tag: u64,
+    context: Handle,
+    card: Uuid,
+    state: Mutex<LaneState>,
+}
+
+#[derive(Default)]
+struct LaneState {
+    backlog: Backlog<Handle>,
+    spare_markers: Vec<Handle>,
+    sampled: bool,
+}
+
+#[derive(Default)]
+pub struct Pacer {
+    lanes: RwLock<FxHashMap<u64, Arc<Lane>>>,
+    to_sampler: OnceLock<Sender<Arc<Lane>>>,
+    /// Written while a context may be going away, since its markers go with it.
+    contexts: RwLock<()>,
+    closed: AtomicBool,
+}
+
+pub struct NoMarker;
+
+impl Pacer {
+    /// Waits for the slice's turn, then calls `launch`, which tells whether the work was queued.
+    #[inline]
+    pub fn submit<S: Streams>(
+        &'static self,
+        member: &'static Member,
+        work: &Work,
+        launch: impl FnOnce() -> bool,
+    ) -> Result<(), NoMarker> {
+        let Some(lane) = self.lane::<S>(work) else {
+            // The driver knows no such stream, and will say so.
+            launch();
+            return Ok(());
+        };
+        let (marker, admitted) = self.admit::<S>(member, &lane, work.blocking)?;
+        let queued = launch();
+        let mut state = lock(&lane.state);
+        if queued && S::place(marker, work.stream) {
+            // The first launch of a kernel loads it, which is no time on the card.
+            let now = if state.backlog.busy_since().is_some() { admitted } else { pace::now() };
+            state.backlog.push(marker, work.key, now);
+            self.have_sampled::<S>(member, &lane, &mut state);
+        } else {
+            state.spare_markers.push(marker);
+        }
+        if work.blocking {
+            state.backlog.end_blocking_call();
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn lane<S: Streams>(&self, work: &Work) -> Option<Arc<Lane>> {
+        let known = self.lanes.read().unwrap_or_else(PoisonError::into_inner).get(&work.stream_id).cloned();
+        known.or_else(|| {
+            let (context, card) = S::locate(work.stream)?;
+            let tag = fastrand::u64(..) ^ u64::from(std::process::id());
+            let lane = Arc::new(Lane { tag, context, card, state: Mutex::default() });
+            Some(self.lanes.write().unwrap_or_else(PoisonError::into_inner).entry(work.stream_id).or_insert(lane).clone())
+        })
+    }
+
+    /// Gives the marker for the launch, and the time.
+    #[inline]
+    fn admit<S: Streams>(
+        &'static self,
+        member: &'static Member,
+        lane: &Arc<Lane>,
+        blocking: bool,
+    ) -> Result<(Handle, u64), NoMarker> {
+        let arrived = pace::now();
+        let mut now = arrived;
+        loop {
+            let outlook = member.outlook(now, lane.tag);
+            let mut guard = lock(&lane.state);
+            let state = &mut *guard;
+            let mut verdict = state.backlog.verdict(now, outlook);
+            if verdict == Verdict::Crowded {
+                S::unobtrusively(|| state.backlog.make_room(now, S::finished, &mut state.spare_markers));
+                verdict = state.backlog.verdict(now, outlook);
+            }
+            if verdict == Verdict::Go || state.backlog.force(now) {
+                let marker = state.spare_markers.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker)?;
+                if blocking {
+                    state.backlog.begin_blocking_call(now);
+                    self.have_sampled::<S>(member, lane, state);
+                }
+                return Ok((marker, now));
+            }
+            drop(guard);
+            pause(verdict, outlook.debt, now - arrived);
+            now = pace::now();
+        }
+    }
+
+    #[inline]
+    fn have_sampled<S: Streams>(&'static self, member: &'static Member, lane: &Arc<Lane>, state: &mut LaneState) {
+        if !std::mem::replace(&mut state.sampled, true) {
+            let sampler = self.to_sampler.get_or_init(|| {
+                let (sender, lanes) = channel();
+                S::close_at_exit();
+                if let Err(cause) = spawn_deaf("gpuslice", move || sampler::run::<S>(self, member, &lanes)) {
+                    stop(format_args!("cannot start the thread that meters GPU time: {cause}; allow more threads"));
+                }
+                sender
+            });
+            // The sampler is gone only when the process is exiting.
+            let _ = sampler.send(lane.clone());
+        }
+    }
+
+    /// Runs `work` while no context can be destroyed.
+    pub fn keeping_contexts<R>(&self, work: impl FnOnce() -> R) -> R {
+        let _kept = self.contexts.read();
+        work()
+    }
+
+    /// Runs `destroy` while the sampler keeps off all markers. It gives the contexts that are gone afterwards.
+    pub fn destroying_contexts(&self, destroy: impl FnOnce() -> Vec<Handle>) {
+        let _alone = self.contexts.write();
+        let gone = destroy();
+        self.lanes.write().unwrap_or_else(PoisonError::into_inner).retain(|_, lane| {
+            !gone.contains(&lane.context) || {
+                let mut state = lock(&lane.state);
+                state.backlog.abandon();
+                state.spare_markers.clear();
+                false
+            }
+        });
+    }
+
+    /// Returns once the sampler has made its last call to the driver.
+    pub fn close(&self) {
+        self.closed.store(true, Relaxed);
+        drop(self.contexts.write());
+    }
+}
+
+fn pause(verdict: Verdict, debt: u64, waited: u64) {
+    /// No sleep is as short as a small kernel.
+    const SPIN: u64 = 30 * MICROSECOND;
+    match verdict {
+        // In steps, to see soon if another stream has stalled.
+        Verdict::Owing => std::thread::sleep(Duration::from_nanos(debt.min(2 * MILLISECOND))),
+        _ if waited < SPIN => std::thread::yield_now(),
+        _ => std::thread::sleep(Duration::from_nanos((waited / 4).min(pace::TICK))),
+    }
+}

@@ -1,0 +1,75 @@
+//! The thread that looks once a tick for work in flight, and charges the tick if it finds any.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::Receiver;
+use std::sync::{Arc, PoisonError};
+use std::time::Duration;
+
+use gpuslice_ledger::pace::{self, Activity, Sampling};
+use gpuslice_ledger::{Member, Uuid};
+
+use super::{Lane, Pacer, Streams};
+use crate::guest::lock;
+
+/// After this many idle ticks the thread sleeps until the next launch.
+const TICKS_AWAKE: u32 = 200;
+/// Programs destroy streams without our seeing it, so idle lanes are dropped when there are more than this.
+const MAX_IDLE_LANES: usize = 256;
+
+pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<Lane>>) {
+    let mut lanes = Vec::new();
+    let mut cards: BTreeMap<Uuid, (Sampling, Option<Activity>)> = BTreeMap::new();
+    let (mut tick, mut idle_ticks) = (0, 0);
+    loop {
+        if idle_ticks > TICKS_AWAKE {
+            lanes.extend(arrivals.recv());
+        }
+        let before = pace::now();
+        tick = pace::next_tick(tick, before);
+        std::thread::sleep(Duration::from_nanos(pace::sampling_time(tick).saturating_sub(before)));
+        lanes.extend(arrivals.try_iter());
+
+        let may_query = pacer.contexts.try_read();
+        if pacer.closed.load(Relaxed) {
+            return;
+        }
+        let now = pace::now();
+        let mut look = |lane: &Arc<Lane>| {
+            let state = &mut *lock(&lane.state);
+            if may_query.is_ok() {
+                S::unobtrusively(|| state.backlog.settle(now, S::finished, &mut state.spare_markers));
+            }
+            let activity = state.backlog.activity(now, member.outlook(now, lane.tag).debt, lane.tag);
+            state.sampled = activity.is_some();
+            let on_card = &mut cards.entry(lane.card).or_default().1;
+            *on_card = on_card.take().into_iter().chain(activity).reduce(Activity::and);
+            state.sampled
+        };
+        lanes.retain(&mut look);
+        if may_query.is_ok() {
+            drop_idle_lanes::<S>(pacer, lanes.len());
+        }
+        drop(may_query);
+
+        tick = pace::last_tick_due(tick, pace::now());
+        for (&card, (sampling, activity)) in &mut cards {
+            if let Some(sample) = sampling.observe(tick, activity.take()) {
+                member.charge(card, &sample);
+            }
+        }
+        idle_ticks = if lanes.is_empty() { idle_ticks + 1 } else { 0 };
+    }
+}
+
+fn drop_idle_lanes<S: Streams>(pacer: &Pacer, busy: usize) {
+    if pacer.lanes.read().unwrap_or_else(PoisonError::into_inner).len() > busy + MAX_IDLE_LANES {
+        pacer.lanes.write().unwrap_or_else(PoisonError::into_inner).retain(|_, lane| {
+            // The only reference is the table's, so the lane is neither sampled nor in a launch.
+            Arc::strong_count(lane) > 1 || {
+                lock(&lane.state).spare_markers.drain(..).for_each(S::discard);
+                false
+            }
+        });
+    }
+}
