@@ -1,1 +1,69 @@
-fn main(){}
+//! The `gpuslice` command.
+
+mod cards;
+mod demo;
+mod doctor;
+mod failure;
+mod libraries;
+mod list;
+mod program;
+mod run;
+mod simulate;
+mod trial;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use failure::Outcome;
+
+/// Share a GPU between unmodified programs, each with a memory quota and a share of its time.
+#[derive(Parser)]
+#[command(
+    name = "gpuslice",
+    version,
+    max_term_width = 110,
+    after_help = "\
+Examples:
+  gpuslice run --memory 8GiB --compute 30% -- python train.py
+  gpuslice list
+  gpuslice demo"
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    Run(run::Options),
+    List(list::Options),
+    Doctor(doctor::Options),
+    Demo(demo::Options),
+    /// Write out the libraries, to preload them in a container
+    #[command(after_help = "\
+Example:
+  gpuslice libs /opt/gpuslice
+  LD_PRELOAD=/opt/gpuslice/libgpuslice_preload.so GPUSLICE_MEMORY=8GiB python train.py")]
+    Libs {
+        /// The folder to write to; it is made if need be
+        dir: PathBuf,
+    },
+    #[command(hide = true, subcommand)]
+    Trial(trial::Trial),
+}
+
+fn execute(command: Command) -> Outcome {
+    match command {
+        Command::Run(options) => run::run(options).map(|never| match never {}),
+        Command::List(options) => list::list(&options),
+        Command::Doctor(options) => doctor::doctor(&options),
+        Command::Demo(options) => demo::demo(&options),
+        Command::Libs { dir } => libraries::write_out(&dir),
+        Command::Trial(trial) => trial.perform(),
+    }
+}
+
+fn main() -> ExitCode {
+    execute(Cli::parse().command).map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}

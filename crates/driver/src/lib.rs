@@ -1,9 +1,9 @@
 //! Each vendor's ABI, declared once and loaded at run time, and one safe [`Device`] trait over them.
 //!
-//! Nothing here links to a vendor's library or knows about slices. The hooks and the simulator are generated from, or
-//! checked against, the same tables.
+//! Nothing here links to a vendor's library or knows about slices. The hooks are generated from the same tables.
 
 pub mod cuda;
+pub mod simulated;
 
 use std::time::Duration;
 
@@ -12,7 +12,6 @@ pub use uuid::Uuid;
 /// A card as its management library describes it.
 #[derive(Clone, Debug)]
 pub struct Card {
-    pub index: u32,
     pub uuid: Uuid,
     pub name: String,
     pub memory: Memory,

@@ -82,10 +82,12 @@ impl Anchor {
 
     /// What is tied to a descriptor, by position.
     pub fn tied_to(descriptor: BorrowedFd<'_>) -> HashMap<u16, Token> {
-        let facts = std::fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd())).unwrap_or_default();
-        let starts = facts.lines().filter(|line| line.starts_with("lock:")).filter_map(|line| {
-            line.split_whitespace().nth_back(1)?.parse::<u64>().ok()?.checked_sub(BASE)
-        });
+        let facts =
+            std::fs::read_to_string(format!("/proc/self/fdinfo/{}", descriptor.as_raw_fd())).unwrap_or_default();
+        let starts = facts
+            .lines()
+            .filter(|line| line.starts_with("lock:"))
+            .filter_map(|line| line.split_whitespace().nth_back(1)?.parse::<u64>().ok()?.checked_sub(BASE));
         starts.map(|at| ((at % BYTES_PER_TOKEN / 2) as u16, Token((at / BYTES_PER_TOKEN) as u32))).collect()
     }
 

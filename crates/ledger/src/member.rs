@@ -153,7 +153,9 @@ impl Member {
 
     /// What this process alone is charged.
     pub fn own_use(&self, card: Uuid) -> u64 {
-        let own = |(level, at): (&Level, usize)| level.slice.layout.account.slots[level.slot].holdings[at].granted.load(Acquire);
+        let own = |(level, at): (&Level, usize)| {
+            level.slice.layout.account.slots[level.slot].holdings[at].granted.load(Acquire)
+        };
         self.on(card).next().map_or(0, own)
     }
 

@@ -46,7 +46,8 @@ pub struct Slice {
 
 /// Neither a planted link nor a planted pipe is followed or waited for.
 pub fn open_file(path: &Path, write: bool) -> io::Result<File> {
-    let file = OpenOptions::new().read(true).write(write).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
+    let file =
+        OpenOptions::new().read(true).write(write).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
     if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
 }
 

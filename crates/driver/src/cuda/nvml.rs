@@ -67,6 +67,7 @@ fn describe(library: &Library, index: u32) -> Result<Card, Error> {
         }
     }
     let text = |bytes: &[u8]| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned();
-    let uuid = super::parse_uuid(&text(&uuid)).ok_or(Error::Call { call: "nvmlDeviceGetUUID", status: NOT_SUPPORTED })?;
-    Ok(Card { index, uuid, name: text(&name), memory: Memory { total: memory.total, free: memory.free } })
+    let uuid =
+        super::parse_uuid(&text(&uuid)).ok_or(Error::Call { call: "nvmlDeviceGetUUID", status: NOT_SUPPORTED })?;
+    Ok(Card { uuid, name: text(&name), memory: Memory { total: memory.total, free: memory.free } })
 }

@@ -63,7 +63,12 @@ fn note_pool(status: Status, made: impl FnOnce() -> (Handle, i32)) -> Status {
 
 /// # Safety
 /// A successful `native` writes an address to `pointer`.
-unsafe fn allocate(process: Option<&Process>, pointer: *mut DevicePointer, bytes: usize, native: impl Fn() -> Status) -> Status {
+unsafe fn allocate(
+    process: Option<&Process>,
+    pointer: *mut DevicePointer,
+    bytes: usize,
+    native: impl Fn() -> Status,
+) -> Status {
     let Some(process) = process else { return native() };
     let mut status = SUCCESS;
     let charged = process.managed.allocate(bytes as u64, || {

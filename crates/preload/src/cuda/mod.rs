@@ -22,5 +22,8 @@ pub struct Cuda {
 }
 
 fn all_hooks() -> impl Iterator<Item = &'static Hook> {
-    [work::HOOKS, work::by_pointer::HOOKS, contexts::HOOKS, lookup::HOOKS, managed::HOOKS].into_iter().flatten().copied()
+    [work::HOOKS, work::by_pointer::HOOKS, contexts::HOOKS, lookup::HOOKS, managed::HOOKS]
+        .into_iter()
+        .flatten()
+        .copied()
 }

@@ -57,7 +57,9 @@ impl Streams for CudaStreams {
     fn new_marker(context: Handle) -> Option<Handle> {
         let (api, mut event) = (driver()?, 0);
         // SAFETY: the context exists, and the output is a live local.
-        let create = || unsafe { within(api, context, || (api.cuEventCreate(&mut event, EVENT_DISABLE_TIMING) == SUCCESS).then_some(event)) };
+        let create = || unsafe {
+            within(api, context, || (api.cuEventCreate(&mut event, EVENT_DISABLE_TIMING) == SUCCESS).then_some(event))
+        };
         Self::unobtrusively(create)
     }
 

@@ -96,7 +96,12 @@ pub mod by_pointer {
         kernel(&[function, x, y, z])
     }
 
-    fn pace_each(process: &'static Process, hook: &Hook, launches: &[LaunchParams], native: &dyn Fn() -> Status) -> Status {
+    fn pace_each(
+        process: &'static Process,
+        hook: &Hook,
+        launches: &[LaunchParams],
+        native: &dyn Fn() -> Status,
+    ) -> Status {
         let [first, rest @ ..] = launches else { return native() };
         let kind = configured(first.function, &first.config);
         pace(process, hook, first.config.stream, kind, &|| pace_each(process, hook, rest, native))

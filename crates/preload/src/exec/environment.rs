@@ -103,7 +103,9 @@ impl Heritage {
 /// `array` is null, or a null-terminated array of C strings that outlive `'a`.
 pub unsafe fn entries<'a>(array: Strings) -> impl Iterator<Item = &'a CStr> {
     // SAFETY: the walk ends at the null entry, and each one before it is a C string.
-    (0..).map_while(move |at| unsafe { (!array.is_null() && !(*array.add(at)).is_null()).then(|| CStr::from_ptr(*array.add(at))) })
+    (0..).map_while(move |at| unsafe {
+        (!array.is_null() && !(*array.add(at)).is_null()).then(|| CStr::from_ptr(*array.add(at)))
+    })
 }
 
 /// The stack serves all but huge environments, because a mapping made after `vfork` would stay behind in the parent.

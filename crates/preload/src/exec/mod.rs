@@ -87,10 +87,11 @@ fn mend_own_environment() -> bool {
     // SAFETY: both arrays are valid environments, and `putenv` gets strings that are never freed.
     let mended = !heritage.is_lost()
         && unsafe {
-            let added = |mended| entries(mended).filter(|it| !entries(own).any(|old| old == *it)).map(CStr::to_owned).collect();
-            heritage.mended(own, |mended| if mended == own { Vec::new() } else { added(mended) }).is_some_and(
-                |added: Vec<CString>| added.into_iter().all(|entry| libc::putenv(entry.into_raw()) == 0),
-            )
+            let added =
+                |mended| entries(mended).filter(|it| !entries(own).any(|old| old == *it)).map(CStr::to_owned).collect();
+            heritage
+                .mended(own, |mended| if mended == own { Vec::new() } else { added(mended) })
+                .is_some_and(|added: Vec<CString>| added.into_iter().all(|entry| libc::putenv(entry.into_raw()) == 0))
         };
     if !mended {
         drop(KeptErrno(libc::ELIBACC));

@@ -108,7 +108,14 @@ impl Pacer {
             let (context, card) = S::locate(work.stream)?;
             let tag = fastrand::u64(..) ^ u64::from(std::process::id());
             let lane = Arc::new(Lane { tag, context, card, state: Mutex::default() });
-            Some(self.lanes.write().unwrap_or_else(PoisonError::into_inner).entry(work.stream_id).or_insert(lane).clone())
+            Some(
+                self.lanes
+                    .write()
+                    .unwrap_or_else(PoisonError::into_inner)
+                    .entry(work.stream_id)
+                    .or_insert(lane)
+                    .clone(),
+            )
         })
     }
 

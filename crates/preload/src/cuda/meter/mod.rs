@@ -162,7 +162,9 @@ impl Request<'_> {
         // The driver may have chosen the handle.
         let handle = self.read::<Alloc>().handle;
         if class::CLIENTS.contains(&asked.class) {
-            self.process.member.set_anchor(|| std::fs::read_link(format!("/proc/self/fd/{}", self.fd)).unwrap_or_default());
+            self.process
+                .member
+                .set_anchor(|| std::fs::read_link(format!("/proc/self/fd/{}", self.fd)).unwrap_or_default());
             self.adopt(Id(handle, handle), 0, role);
         } else {
             self.adopt(Id(asked.client, handle), asked.parent, role);

@@ -15,10 +15,16 @@ pub struct Id(pub u32, pub u32);
 
 /// Dropping a role refunds what it holds.
 pub enum Role {
-    Device { instance: u32, card: Option<Uuid> },
+    Device {
+        instance: u32,
+        card: Option<Uuid>,
+    },
     /// Duplicates share one allocation.
     Memory(Arc<Allocation>),
-    Context { _overhead: Charge, _managed: Presence },
+    Context {
+        _overhead: Charge,
+        _managed: Presence,
+    },
     Other,
 }
 

@@ -4,7 +4,9 @@ use std::mem::offset_of;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::sync::{Arc, Mutex};
 
-use gpuslice_driver::cuda::rm::{Argument, Control, DmaBuf, Dup, Export, ExportMany, Import, ImportMany, Share, control};
+use gpuslice_driver::cuda::rm::{
+    Argument, Control, DmaBuf, Dup, Export, ExportMany, Import, ImportMany, Share, control,
+};
 use gpuslice_ledger::anchor::{self, Anchor, Token};
 
 use super::Request;
@@ -29,7 +31,8 @@ impl Descriptors {
     }
 
     pub fn forget_closed(&self) {
-        lock(&self.0).retain(|&(fd, was, _)| borrow(fd).is_some_and(|fd| anchor::identity(fd).is_ok_and(|it| it == was)));
+        lock(&self.0)
+            .retain(|&(fd, was, _)| borrow(fd).is_some_and(|fd| anchor::identity(fd).is_ok_and(|it| it == was)));
     }
 }
 

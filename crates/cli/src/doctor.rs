@@ -1,0 +1,109 @@
+//! `gpuslice doctor`: what is enforced on this machine, proven by trying it.
+
+use std::io::{self, Write};
+
+use gpuslice_driver::Card;
+use gpuslice_driver::cuda::uuid_text;
+use gpuslice_ledger::{Bytes, Folder, Limits};
+
+use crate::failure::{Failure, Outcome};
+use crate::simulate::{self, Vendor};
+use crate::trial::{self, Report};
+use crate::{cards, libraries};
+
+const QUOTA: Bytes = Bytes(1 << 30);
+const SHARE: f64 = 25.0;
+
+/// Try the limits on this machine's cards, and report what holds
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gpuslice doctor
+  gpuslice doctor --device all
+
+Exit status: 0 if every limit held, else 78.")]
+pub struct Options {
+    /// The cards to try, as for `run` [default: the one with most room]
+    #[arg(long, value_name = "LIST")]
+    device: Option<String>,
+    /// Try simulated cards
+    #[arg(long, value_name = "VENDOR", ignore_case = true)]
+    simulate: Option<Vendor>,
+}
+
+#[derive(Default)]
+struct Findings {
+    failed: usize,
+}
+
+impl Findings {
+    fn note(&mut self, subject: &str, finding: Outcome<String>) -> Outcome {
+        self.failed += usize::from(finding.is_err());
+        let (mark, text) = finding.map_or_else(|failure| ("FAILED", failure.message), |text| ("ok", text));
+        Ok(writeln!(io::stdout(), "{mark:6} {subject:22} {text}")?)
+    }
+}
+
+pub fn doctor(options: &Options) -> Outcome {
+    options.simulate.map_or(Ok(()), simulate::enter)?;
+    let mut findings = Findings::default();
+    let shown = |path: std::path::PathBuf| format!("{path:?}");
+    findings.note("state folder", Folder::chosen().create().map(shown).map_err(Failure::from))?;
+    findings.note("preload library", libraries::unpack_preload().map(shown))?;
+    let chosen =
+        cards::of_machine().and_then(|all| cards::choose(&all, options.device.as_deref(), Limits::default(), None));
+    match chosen {
+        Ok(cards) => cards.iter().try_for_each(|card| examine(card, &mut findings))?,
+        Err(failure) => findings.note("card", Err(failure))?,
+    }
+    match findings.failed {
+        0 => Ok(writeln!(io::stdout(), "Memory quotas and compute caps hold here.")?),
+        count => Err(Failure::unenforceable(format!("{count} of the checks failed; each says why above"))),
+    }
+}
+
+fn examine(card: &Card, findings: &mut Findings) -> Outcome {
+    findings.note("card", Ok(format!("{}, {}, {}", card.name, Bytes(card.memory.total), uuid_text(card.uuid))))?;
+    let quota = QUOTA.to_string();
+    let routes = [
+        ("memory", "plain"),
+        ("stream-ordered memory", "stream-ordered"),
+        ("managed memory", "managed"),
+        ("child process", "child"),
+    ];
+    for (subject, name) in routes {
+        let finding = if (1..trial::MANAGED_CEILING + QUOTA.0).contains(&card.memory.free) {
+            Err(Failure::unenforceable(format!(
+                "not tried: only {} is free; try when there is more",
+                Bytes(card.memory.free)
+            )))
+        } else {
+            trial::start(card, &["--memory", &quota], &[name]).and_then(trial::collect).and_then(judge_memory)
+        };
+        findings.note(subject, finding)?;
+    }
+    let limits = ["--compute", &SHARE.to_string(), "--memory", &quota];
+    let limits = if card.memory.total == 0 { &limits[..2] } else { &limits };
+    findings
+        .note("compute", trial::start(card, limits, &["work", "3"]).and_then(trial::collect).and_then(judge_compute))
+}
+
+fn judge_memory(report: Report) -> Outcome<String> {
+    let (total, held) = (Bytes(report.total), Bytes(report.held));
+    if report.total == QUOTA.0 && report.refused && report.held <= QUOTA.0 {
+        return Ok(format!("saw a card of {total}, and was refused at {held}"));
+    }
+    Err(Failure::unenforceable(format!(
+        "under a quota of {QUOTA}, saw a card of {total} and took {held}; please report this"
+    )))
+}
+
+fn judge_compute(report: Report) -> Outcome<String> {
+    const TOLERANCE: f64 = 5.0;
+    let text = format!("kept the card busy for {:.1}% of the time under a cap of {SHARE}%", report.busy);
+    match report.busy - SHARE {
+        over if over > TOLERANCE => Err(Failure::unenforceable(format!("{text}; please report this"))),
+        over if over < -TOLERANCE => Ok(format!("{text}; other programs may be using the card")),
+        _ => Ok(text),
+    }
+}

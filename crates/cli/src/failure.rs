@@ -1,0 +1,53 @@
+//! Why a command stopped: one line with the cause and the remedy, and an exit status.
+
+use std::fmt::Display;
+use std::io;
+use std::process::ExitCode;
+
+use gpuslice_ledger::{EXIT_CANNOT_ENFORCE, Error};
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+const EXIT_USAGE: u8 = 2;
+
+pub struct Failure {
+    status: u8,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn new(status: u8, message: impl Display) -> Self {
+        Self { status, message: message.to_string() }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(EXIT_USAGE, message)
+    }
+
+    pub fn unenforceable(message: impl Display) -> Self {
+        Self::new(EXIT_CANNOT_ENFORCE, message)
+    }
+
+    pub fn report(self) -> ExitCode {
+        if !self.message.is_empty() {
+            eprintln!("gpuslice: {}", self.message);
+        }
+        self.status.into()
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::NameInUse(_) | Error::NotYours(_) => Self::usage(error),
+            _ => Self::unenforceable(error),
+        }
+    }
+}
+
+/// For writing the command's own output. A reader that has gone, like `head`, is no fault.
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::BrokenPipe { Self::new(0, "") } else { Self::new(1, error) }
+    }
+}

@@ -1,0 +1,52 @@
+//! Puts a process on the simulated machine. From there on it reaches the cards through its ordinary code.
+
+use std::fs::{self, File};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use clap::ValueEnum;
+use gpuslice_driver::simulated;
+use gpuslice_ledger::{Error, Folder, setting};
+
+use crate::failure::{Failure, Outcome};
+use crate::libraries::{self, PRELOAD_VARIABLE, SIMULATED_KERNEL_FILE};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Vendor {
+    Cuda,
+}
+
+/// Each state folder is a machine of its own.
+pub fn control_file(folder: &Path) -> PathBuf {
+    folder.join("simulator/control")
+}
+
+pub fn is_active() -> bool {
+    setting::variable(simulated::CONTROL_FILE).is_some()
+}
+
+/// Starts this command again on the simulator, unless it is there already.
+pub fn enter(Vendor::Cuda: Vendor) -> Outcome {
+    if is_active() {
+        return Ok(());
+    }
+    let libraries = libraries::unpack_simulator()?;
+    let control = control_file(&Folder::chosen().create()?);
+    if !control.exists() {
+        let made = fs::create_dir_all(control.with_file_name("")).and_then(|()| File::create(&control));
+        made.map_err(Error::storage(&control))?;
+    }
+    let mut search_path = libraries.clone().into_os_string();
+    setting::variable("LD_LIBRARY_PATH").inspect(|present| search_path.extend([":".as_ref(), present.as_os_str()]));
+    // Behind gpuslice's own library, if this is already inside a slice.
+    let mut preload = setting::variable(PRELOAD_VARIABLE).unwrap_or_default();
+    preload.extend([":".as_ref(), libraries.join(SIMULATED_KERNEL_FILE).as_os_str()]);
+    let error = Command::new(std::env::current_exe()?)
+        .args(std::env::args_os().skip(1))
+        .env(simulated::CONTROL_FILE, control)
+        .env("LD_LIBRARY_PATH", search_path)
+        .env(PRELOAD_VARIABLE, preload)
+        .exec();
+    Err(Failure::unenforceable(format!("cannot start again on the simulator: {error}")))
+}

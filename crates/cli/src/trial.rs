@@ -1,0 +1,139 @@
+//! The small GPU programs that `doctor` and `demo` run inside slices. Each prints one [`Report`].
+
+use std::io;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use gpuslice_driver::cuda::{CudaDevice, uuid_text};
+use gpuslice_driver::{Buffer, Card, Device, Error, Route};
+use serde::{Deserialize, Serialize};
+
+use crate::failure::{Failure, Outcome};
+
+const STEP: usize = 32 << 20;
+/// No trial takes more than this, even if its quota should fail.
+const CEILING: u64 = 4 << 30;
+/// Managed memory has a lower one, because too much of it can hang a card.
+pub const MANAGED_CEILING: u64 = 3 << 29;
+const KERNEL: Duration = Duration::from_millis(2);
+
+#[derive(clap::Subcommand)]
+pub enum Trial {
+    Plain,
+    StreamOrdered,
+    Managed,
+    /// `plain`, in a child whose environment has lost the slice's variables
+    Child,
+    /// Takes more and more memory while it keeps the card busy
+    Work {
+        seconds: f64,
+    },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Report {
+    /// The card's size as the program sees it.
+    pub total: u64,
+    /// What it had taken in the end, with its context.
+    pub held: u64,
+    pub refused: bool,
+    /// The time of its kernels, in percent of the time that it ran.
+    pub busy: f64,
+}
+
+/// Memory that is being taken in steps.
+struct Hoard<'a> {
+    device: &'a dyn Device,
+    buffers: Vec<Box<dyn Buffer + 'a>>,
+    report: Report,
+}
+
+impl<'a> Hoard<'a> {
+    fn new(device: &'a dyn Device) -> Result<Self, Error> {
+        let memory = device.memory()?;
+        Ok(Self {
+            device,
+            buffers: Vec::new(),
+            report: Report { total: memory.total, held: memory.total - memory.free, ..Report::default() },
+        })
+    }
+
+    /// False once there is no more to be had.
+    fn grow(&mut self, route: Route) -> Result<bool, Error> {
+        let ceiling = if matches!(route, Route::Managed) { MANAGED_CEILING } else { CEILING };
+        if self.report.refused || (self.buffers.len() * STEP) as u64 >= ceiling {
+            return Ok(false);
+        }
+        match self.device.allocate(route, STEP) {
+            Ok(buffer) => self.buffers.push(buffer),
+            Err(Error::OutOfMemory) => self.report.refused = true,
+            Err(error) => return Err(error),
+        }
+        self.report.held += if self.report.refused { 0 } else { STEP as u64 };
+        Ok(true)
+    }
+}
+
+fn fill(device: &dyn Device, route: Route) -> Result<Report, Error> {
+    let mut hoard = Hoard::new(device)?;
+    while hoard.grow(route)? {}
+    Ok(hoard.report)
+}
+
+fn work(device: &dyn Device, length: Duration) -> Result<Report, Error> {
+    let (mut hoard, start, mut kernels) = (Hoard::new(device)?, Instant::now(), 0);
+    let steps = hoard.report.total.min(CEILING) as f64 / STEP as f64;
+    while start.elapsed() < length {
+        // The memory runs out about half-way through.
+        let due = 2.0 * steps * start.elapsed().div_duration_f64(length);
+        while (hoard.buffers.len() as f64) < due && hoard.grow(Route::Plain)? {}
+        device.spin(KERNEL)?;
+        kernels += 1;
+    }
+    device.synchronize()?;
+    Ok(Report { busy: 100.0 * (KERNEL * kernels).div_duration_f64(start.elapsed()), ..hoard.report })
+}
+
+impl Trial {
+    pub fn perform(self) -> Outcome {
+        let on_card = |job: &dyn Fn(&dyn Device) -> Result<Report, Error>| {
+            CudaDevice::open(0).and_then(|device| job(&device)).map_err(Failure::unenforceable)
+        };
+        let report = match self {
+            Self::Plain => on_card(&|device| fill(device, Route::Plain)),
+            Self::StreamOrdered => on_card(&|device| fill(device, Route::StreamOrdered)),
+            Self::Managed => on_card(&|device| fill(device, Route::Managed)),
+            Self::Work { seconds } => on_card(&|device| work(device, Duration::from_secs_f64(seconds))),
+            Self::Child => {
+                let mut child = Command::new(std::env::current_exe()?);
+                child.args(["trial", "plain"]).env_remove(gpuslice_ledger::setting::SLICE);
+                collect(child.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
+            }
+        }?;
+        Ok(serde_json::to_writer(io::stdout(), &report).map_err(io::Error::from)?)
+    }
+}
+
+/// Starts a trial by way of `gpuslice run`, as a user would start a program.
+pub fn start(card: &Card, run_options: &[&str], trial: &[&str]) -> Outcome<Child> {
+    let own = std::env::current_exe()?;
+    let mut command = Command::new(&own);
+    command
+        .args(["run", "--device", &uuid_text(card.uuid)])
+        .args(run_options)
+        .arg("--")
+        .arg(own)
+        .arg("trial")
+        .args(trial);
+    Ok(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
+}
+
+pub fn collect(trial: Child) -> Outcome<Report> {
+    let output = trial.wait_with_output()?;
+    serde_json::from_slice(&output.stdout).map_err(|_| {
+        Failure::unenforceable(match String::from_utf8_lossy(&output.stderr).lines().last() {
+            Some(line) => line.trim_start_matches("gpuslice: ").to_owned(),
+            None => format!("the trial ended with {}", output.status),
+        })
+    })
+}

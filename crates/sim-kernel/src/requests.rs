@@ -1,0 +1,153 @@
+//! The requests that the simulated kernel driver answers, and this process's objects in it.
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+use std::os::fd::BorrowedFd;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, PoisonError};
+
+use gpuslice_driver::cuda::rm::{self, *};
+use gpuslice_driver::simulated::{self, CARD_BYTES, UNSEEN_MEMORY};
+use rustix::fs::{SeekFrom, seek};
+
+use crate::control_descriptor;
+use crate::memory::{self, Block};
+
+const PAGE: u64 = 2 << 20;
+
+struct Object {
+    parent: u32,
+    card: u32,
+    block: Option<Block>,
+}
+
+/// By client and handle.
+static OBJECTS: Mutex<BTreeMap<(u32, u32), Object>> = Mutex::new(BTreeMap::new());
+
+struct Kernel<'a> {
+    control: BorrowedFd<'a>,
+    objects: &'a mut BTreeMap<(u32, u32), Object>,
+}
+
+/// The error is the request's status.
+type Outcome = Result<(), u32>;
+
+/// `None` for a request that the driver does not know.
+pub fn answer(control: BorrowedFd<'_>, number: u8, argument: Argument) -> Option<()> {
+    let mut objects = OBJECTS.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut kernel = Kernel { control, objects: &mut objects };
+    let (outcome, status_at) = match number {
+        rm::ALLOC => (kernel.alloc(argument.read()?, argument), offset_of!(AllocLong, status)),
+        rm::FREE => (kernel.free(argument.read()?), offset_of!(Free, status)),
+        rm::CONTROL => (kernel.control(argument.read()?), offset_of!(Control, status)),
+        rm::SHARE => (Ok(()), offset_of!(Share, status)),
+        rm::DUP => {
+            let dup: Dup = argument.read()?;
+            let id = simulated::block_id(dup.source_client, dup.source_handle);
+            (kernel.import(dup.client, dup.parent, dup.handle, id), offset_of!(Dup, status))
+        }
+        _ => return None,
+    };
+    argument.skip(status_at).write(outcome.err().unwrap_or(0));
+    Some(())
+}
+
+impl Kernel<'_> {
+    fn object(&self, client: u32, handle: u32) -> Result<&Object, u32> {
+        self.objects.get(&(client, handle)).ok_or(OBJECT_NOT_FOUND)
+    }
+
+    fn insert(&mut self, client: u32, handle: u32, object: Object) -> Outcome {
+        if object.block.as_ref().is_some_and(|block| !block.hold(self.control)) {
+            return Err(NO_MEMORY);
+        }
+        self.objects.insert((client, handle), object);
+        Ok(())
+    }
+
+    fn alloc(&mut self, asked: AllocLong, argument: Argument) -> Outcome {
+        if class::CLIENTS.contains(&asked.class) {
+            static CLIENTS: AtomicU32 = AtomicU32::new(0);
+            let client = std::process::id() << 8 | (CLIENTS.fetch_add(1, Relaxed) % 256);
+            argument.skip(offset_of!(AllocLong, handle)).write(client);
+            return self.insert(client, client, Object { parent: 0, card: 0, block: None });
+        }
+        let mut object =
+            Object { parent: asked.parent, card: self.object(asked.client, asked.parent)?.card, block: None };
+        // SAFETY: the simulated libraries state the size of the parameters that they pass.
+        let params = unsafe { Argument::new(asked.params, asked.params_size as usize) };
+        match asked.class {
+            class::DEVICE => {
+                object.card = params.read().filter(|&card| card < simulated::card_count()).ok_or(INVALID_ARGUMENT)?;
+            }
+            class::DEVICE_MEMORY | UNSEEN_MEMORY => {
+                let wanted: MemoryParams = params.read().ok_or(INVALID_ARGUMENT)?;
+                let size = wanted.size.checked_next_multiple_of(PAGE).ok_or(NO_MEMORY)?;
+                let id = simulated::block_id(asked.client, asked.handle);
+                object.block = Some(Block::new(object.card, id, size).ok_or(NO_MEMORY)?);
+                params.write(MemoryParams { size, ..wanted });
+            }
+            _ => {}
+        }
+        self.insert(asked.client, asked.handle, object)
+    }
+
+    fn free(&mut self, asked: Free) -> Outcome {
+        if let Some(status) = simulated::fault("kernel-free") {
+            return Err(status as u32);
+        }
+        let mut pending = vec![asked.handle];
+        while let Some(handle) = pending.pop() {
+            let of_client = self.objects.range((asked.client, 0)..=(asked.client, u32::MAX));
+            pending.extend(of_client.filter(|(_, object)| object.parent == handle).map(|(&(_, child), _)| child));
+            if let Some(block) = self.objects.remove(&(asked.client, handle)).and_then(|object| object.block)
+                && !self.objects.values().any(|other| other.block.as_ref() == Some(&block))
+            {
+                block.release(self.control);
+            }
+        }
+        Ok(())
+    }
+
+    fn import(&mut self, client: u32, parent: u32, handle: u32, id: u32) -> Outcome {
+        let block = Some(Block::find(id).ok_or(OBJECT_NOT_FOUND)?);
+        self.insert(client, handle, Object { parent, card: self.object(client, parent)?.card, block })
+    }
+
+    fn control(&mut self, asked: Control) -> Outcome {
+        let card = self.object(asked.client, asked.object)?.card;
+        // SAFETY: the request states the size of its parameters.
+        let params = unsafe { Argument::new(asked.params, asked.params_size as usize) };
+        match asked.command {
+            control::SUBDEVICE_UUID => {
+                let mut reply = SubdeviceUuid { length: 16, ..SubdeviceUuid::default() };
+                reply.data[..16].copy_from_slice(simulated::card_uuid(card).as_bytes());
+                params.write(reply);
+            }
+            control::FB_INFO_V2 => {
+                let count: u32 = params.read().ok_or(INVALID_ARGUMENT)?;
+                for at in params.skip(size_of::<u32>()).array::<FbEntry>(count as usize) {
+                    let FbEntry { index, .. } = at.read().ok_or(INVALID_ARGUMENT)?;
+                    let bytes = if fb::FREES.contains(&index) { memory::free_bytes(card) } else { CARD_BYTES };
+                    at.write(FbEntry { index, value: (bytes >> 10) as u32 });
+                }
+            }
+            control::EXPORT_MANY => {
+                let export: ExportMany = params.read().ok_or(INVALID_ARGUMENT)?;
+                let descriptor = control_descriptor(export.fd).ok_or(INVALID_ARGUMENT)?;
+                let block = self.object(asked.client, export.handles[0])?.block.as_ref().ok_or(INVALID_ARGUMENT)?;
+                let exported = block.hold(descriptor) && seek(descriptor, SeekFrom::Start(block.id().into())).is_ok();
+                exported.then_some(()).ok_or(INVALID_ARGUMENT)?;
+            }
+            control::IMPORT_MANY => {
+                let import: ImportMany = params.read().ok_or(INVALID_ARGUMENT)?;
+                let descriptor = control_descriptor(import.fd).ok_or(INVALID_ARGUMENT)?;
+                let id = seek(descriptor, SeekFrom::Current(0)).map_err(|_| INVALID_ARGUMENT)?;
+                self.import(asked.client, import.parent, import.handles[0], id as u32)?;
+            }
+            _ => return Err(INVALID_ARGUMENT),
+        }
+        Ok(())
+    }
+}

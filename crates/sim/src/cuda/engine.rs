@@ -1,0 +1,167 @@
+//! Streams, and the running of their work. Each keeps its own timeline, so durations hold however late it is looked at.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+
+use gpuslice_driver::cuda::abi::*;
+
+use super::Outcome;
+use super::memory::AddressSpace;
+
+/// How often a kernel that waits for a word looks at it.
+const POLL: Duration = Duration::from_micros(200);
+
+/// A stream, and a number of its operations.
+pub type Progress = (Handle, u64);
+
+#[derive(Clone)]
+pub enum Operation {
+    Spin(Duration),
+    Add(u64, u32),
+    AwaitWord(u64, Duration),
+    Copy {
+        to: u64,
+        from: u64,
+        bytes: u64,
+    },
+    /// From pageable memory, which was read during the call.
+    Write {
+        to: u64,
+        bytes: Arc<[u8]>,
+    },
+    Fill {
+        to: u64,
+        pattern: [u8; 4],
+        bytes: u64,
+    },
+    /// In a graph only; the memory is taken when the graph is launched.
+    Allocate {
+        at: DevicePointer,
+        bytes: u64,
+    },
+    Free(DevicePointer),
+    Stamp(Arc<OnceLock<Instant>>),
+    Wait(Progress),
+}
+
+pub struct Capture {
+    pub operations: Vec<Operation>,
+    pub mode: i32,
+    pub thread: std::thread::ThreadId,
+    pub invalidated: bool,
+}
+
+pub struct Stream {
+    pub context: Handle,
+    /// Whether it is ordered with the legacy stream.
+    pub blocking: bool,
+    pub capture: Option<Capture>,
+    pub destroyed: bool,
+    queue: VecDeque<(Operation, Instant)>,
+    done: u64,
+    free_at: Instant,
+}
+
+#[derive(Default)]
+pub struct Engine {
+    pub streams: BTreeMap<Handle, Stream>,
+    pub memory: AddressSpace,
+    /// An illegal access, which every later wait reports.
+    pub fault: Option<Status>,
+}
+
+impl Stream {
+    pub fn new(context: Handle, blocking: bool) -> Self {
+        Self {
+            context,
+            blocking,
+            capture: None,
+            destroyed: false,
+            queue: VecDeque::new(),
+            done: 0,
+            free_at: Instant::now(),
+        }
+    }
+
+    pub fn push(&mut self, operation: Operation) {
+        self.queue.push_back((operation, Instant::now()));
+    }
+
+    pub fn queued(&self) -> u64 {
+        self.done + self.queue.len() as u64
+    }
+}
+
+enum Step {
+    DoneAt(Instant),
+    NotBefore(Instant),
+    Blocked,
+}
+
+impl Engine {
+    pub fn reached(&self, (stream, count): Progress) -> bool {
+        self.streams.get(&stream).is_none_or(|stream| stream.done >= count)
+    }
+
+    /// Runs all that is due, and tells when there may be more.
+    pub fn advance(&mut self) -> Option<Instant> {
+        loop {
+            let (now, mut next, mut moved) = (Instant::now(), None::<Instant>, false);
+            let busy: Vec<Handle> =
+                self.streams.iter().filter(|(_, it)| !it.queue.is_empty()).map(|(&at, _)| at).collect();
+            for handle in busy {
+                while let Some((operation, queued_at)) = self.streams[&handle].queue.front().cloned() {
+                    let start = queued_at.max(self.streams[&handle].free_at);
+                    let step = self.run(&operation, start, now).unwrap_or_else(|fault| {
+                        self.fault = Some(fault);
+                        Step::DoneAt(start)
+                    });
+                    match (step, self.streams.get_mut(&handle)) {
+                        (Step::DoneAt(end), Some(stream)) => {
+                            stream.queue.pop_front();
+                            (stream.done, stream.free_at, moved) = (stream.done + 1, end, true);
+                            continue;
+                        }
+                        (Step::NotBefore(due), _) => next = Some(next.map_or(due, |next| next.min(due))),
+                        _ => {}
+                    }
+                    break;
+                }
+            }
+            if !moved {
+                self.streams.retain(|_, stream| !stream.destroyed || !stream.queue.is_empty());
+                return next;
+            }
+        }
+    }
+
+    fn run(&mut self, operation: &Operation, start: Instant, now: Instant) -> Outcome<Step> {
+        match *operation {
+            Operation::Spin(duration) if now < start + duration => return Ok(Step::NotBefore(start + duration)),
+            Operation::Spin(duration) => return Ok(Step::DoneAt(start + duration)),
+            Operation::AwaitWord(words, patience) => {
+                let seen = self.memory.word(words)?.load(SeqCst);
+                if seen == 0 && now < start + patience {
+                    return Ok(Step::NotBefore(now + POLL));
+                }
+                self.memory.word(words + 4)?.store(seen, SeqCst);
+                return Ok(Step::DoneAt(now));
+            }
+            Operation::Wait(progress) if !self.reached(progress) => return Ok(Step::Blocked),
+            Operation::Wait((other, _)) => {
+                return Ok(Step::DoneAt(self.streams.get(&other).map_or(now, |other| other.free_at).max(start)));
+            }
+            Operation::Add(word, amount) => drop(self.memory.word(word)?.fetch_add(amount, SeqCst)),
+            Operation::Copy { to, from, bytes } => self.memory.copy(to, from, bytes)?,
+            Operation::Write { to, ref bytes } => self.memory.copy(to, bytes.as_ptr() as u64, bytes.len() as u64)?,
+            Operation::Fill { to, pattern, bytes } => self.memory.fill(to, pattern, bytes)?,
+            Operation::Free(pointer) => drop(self.memory.mappings.remove(&pointer)),
+            Operation::Stamp(ref time) => drop(time.set(start)),
+            Operation::Allocate { .. } => {}
+        }
+        Ok(Step::DoneAt(start))
+    }
+}

@@ -1,0 +1,181 @@
+//! Device memory: blocks with real contents, and the address space that they are mapped into.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use gpuslice_driver::cuda::abi::*;
+use memmap2::{MmapOptions, MmapRaw};
+
+use super::Outcome;
+use super::client::{Object, control_path};
+
+pub const PAGE: u64 = 2 << 20;
+/// No host mapping can be here, so reading a device pointer on the host faults.
+const DEVICE_ADDRESSES: u64 = 1 << 56;
+
+pub struct Block {
+    pub object: Object,
+    contents: MmapRaw,
+    /// Locked while any process uses it.
+    shared_file: std::sync::OnceLock<File>,
+}
+
+fn shared_path(id: u32) -> Outcome<PathBuf> {
+    Ok(control_path()?.with_file_name(format!("{id}.block")))
+}
+
+/// Removes the contents of shared blocks that nobody has had open for long. A descriptor alone does not keep them.
+pub fn remove_abandoned_contents() {
+    let Ok(Ok(files)) = control_path().map(|path| path.with_file_name("").read_dir()) else { return };
+    for path in
+        files.flatten().map(|entry| entry.path()).filter(|path| path.extension().is_some_and(|it| it == "block"))
+    {
+        let age = path.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+        if age > Some(Duration::from_secs(600)) && File::open(&path).is_ok_and(|file| file.try_lock().is_ok()) {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
+impl Block {
+    pub fn new(object: Object, bytes: u64) -> Outcome<Arc<Self>> {
+        let contents =
+            MmapOptions::new().len(bytes as usize).no_reserve_swap().map_anon().map_err(|_| OUT_OF_MEMORY)?;
+        Ok(Arc::new(Self { object, contents: contents.into(), shared_file: Default::default() }))
+    }
+
+    pub fn imported(object: Object, id: u32) -> Outcome<Arc<Self>> {
+        let file = File::options().read(true).write(true).open(shared_path(id)?).map_err(|_| INVALID_VALUE)?;
+        let contents = file.lock_shared().and_then(|()| MmapRaw::map_raw(&file)).map_err(|_| OUT_OF_MEMORY)?;
+        Ok(Arc::new(Self { object, contents, shared_file: file.into() }))
+    }
+
+    pub fn len(&self) -> u64 {
+        self.contents.len() as u64
+    }
+
+    /// Moves the contents into a sparse file that other processes can map.
+    pub fn share_contents(&self) -> Outcome {
+        if self.shared_file.get().is_some() {
+            return Ok(());
+        }
+        let (path, start, length) =
+            (shared_path(self.object.block_id())?, self.contents.as_mut_ptr(), self.contents.len());
+        let fill = || {
+            let file = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
+            file.lock_shared().and_then(|()| file.set_len(self.len()))?;
+            // SAFETY: the mapping is this long, and the driver's lock keeps all work off it.
+            let pages = unsafe { std::slice::from_raw_parts(start, length) }.chunks(4096).enumerate();
+            for (at, page) in pages.filter(|(_, page)| **page != [0; 4096]) {
+                file.write_all_at(page, at as u64 * 4096)?;
+            }
+            std::io::Result::Ok(file)
+        };
+        let file = fill().map_err(|_| OUT_OF_MEMORY)?;
+        let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_FIXED);
+        // SAFETY: this replaces exactly the block's own mapping, with the same bytes.
+        let mapped = unsafe { libc::mmap(start.cast(), length, access, kind, file.as_raw_fd(), 0) };
+        let _ = self.shared_file.set(file);
+        (mapped != libc::MAP_FAILED).then_some(()).ok_or(OUT_OF_MEMORY)
+    }
+
+    pub fn host_address(&self) -> u64 {
+        self.contents.as_ptr() as u64
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    Device,
+    Managed,
+    Pinned,
+}
+
+pub struct Mapping {
+    pub block: Arc<Block>,
+    pub offset: u64,
+    pub bytes: u64,
+    pub kind: Kind,
+    /// The context that takes it along when destroyed, or 0.
+    pub context: Handle,
+}
+
+#[derive(Default)]
+pub struct AddressSpace {
+    pub mappings: BTreeMap<DevicePointer, Mapping>,
+    reserved: u64,
+}
+
+impl AddressSpace {
+    pub fn reserve(&mut self, bytes: u64) -> DevicePointer {
+        let start = DEVICE_ADDRESSES + self.reserved;
+        self.reserved += bytes.next_multiple_of(PAGE) + PAGE;
+        start
+    }
+
+    pub fn map(&mut self, mapping: Mapping) -> DevicePointer {
+        let start =
+            if mapping.kind == Kind::Device { self.reserve(mapping.bytes) } else { mapping.block.host_address() };
+        self.mappings.insert(start, mapping);
+        start
+    }
+
+    pub fn find(&self, address: u64) -> Option<(DevicePointer, &Mapping)> {
+        let (&start, mapping) = self.mappings.range(..=address).next_back()?;
+        (address - start < mapping.bytes).then_some((start, mapping))
+    }
+
+    /// Where an address is on the host, and how many of `bytes` follow it there. Other host memory stands for itself.
+    fn resolve(&self, address: u64, bytes: u64) -> Outcome<(*mut u8, u64)> {
+        match self.find(address) {
+            Some((start, mapping)) => {
+                let host = mapping.block.host_address() + mapping.offset + (address - start);
+                Ok((host as *mut u8, bytes.min(mapping.bytes - (address - start))))
+            }
+            None if (1..DEVICE_ADDRESSES).contains(&address) => Ok((address as *mut u8, bytes)),
+            None => Err(ILLEGAL_ADDRESS),
+        }
+    }
+
+    pub fn check(&self, mut address: u64, mut bytes: u64) -> Outcome {
+        while bytes > 0 {
+            let (_, part) = self.resolve(address, bytes).map_err(|_| INVALID_VALUE)?;
+            (address, bytes) = (address + part, bytes - part);
+        }
+        Ok(())
+    }
+
+    pub fn copy(&self, to: u64, from: u64, bytes: u64) -> Outcome {
+        let mut done = 0;
+        while done < bytes {
+            let (source, part) = self.resolve(from + done, bytes - done)?;
+            let (target, part) = self.resolve(to + done, part)?;
+            // SAFETY: each side lies in a live block, or in host memory that the program vouched for.
+            unsafe { std::ptr::copy(source, target, part as usize) };
+            done += part;
+        }
+        Ok(())
+    }
+
+    pub fn fill(&self, to: u64, pattern: [u8; 4], bytes: u64) -> Outcome {
+        let chunk = pattern.repeat(1 << 14);
+        let mut starts = (0..bytes).step_by(chunk.len());
+        starts.try_for_each(|at| self.copy(to + at, chunk.as_ptr() as u64, (bytes - at).min(chunk.len() as u64)))
+    }
+
+    /// A word that kernels, of other processes too, and the host may use at once.
+    pub fn word(&self, address: u64) -> Outcome<&std::sync::atomic::AtomicU32> {
+        match self.find(address).and(self.resolve(address, 4).ok()) {
+            // SAFETY: the word is aligned and lies in a block, which `self` keeps alive.
+            Some((host, 4)) if address.is_multiple_of(4) => {
+                Ok(unsafe { std::sync::atomic::AtomicU32::from_ptr(host.cast()) })
+            }
+            _ => Err(ILLEGAL_ADDRESS),
+        }
+    }
+}

@@ -1,0 +1,52 @@
+//! Pointers that a C caller has passed. They are made only by that call, so their safe methods rest on its contract.
+
+use std::ffi::{CStr, c_char};
+
+/// The status for a null pointer, in CUDA.
+const INVALID: i32 = gpuslice_driver::cuda::abi::INVALID_VALUE;
+
+#[repr(transparent)]
+pub struct Out<T>(*mut T);
+
+impl<T> Out<T> {
+    pub fn set(&self, value: T) -> Result<(), i32> {
+        // SAFETY: the C caller passes null, or room for a `T`.
+        (!self.0.is_null()).then(|| unsafe { self.0.write_unaligned(value) }).ok_or(INVALID)
+    }
+
+    pub fn replace(&self, value: T) -> Result<T, i32> {
+        // SAFETY: the C caller passes null, or a `T` that can be read and written.
+        (!self.0.is_null()).then(|| unsafe { self.0.replace(value) }).ok_or(INVALID)
+    }
+}
+
+impl Out<u8> {
+    /// Cuts the text short if it does not fit.
+    pub fn set_text(&self, capacity: usize, text: &str) -> Result<(), i32> {
+        let bytes = text.bytes().take(capacity.checked_sub(1).ok_or(INVALID)?).chain([0]);
+        bytes.enumerate().try_for_each(|(at, byte)| Out(self.0.wrapping_add(at)).set(byte))
+    }
+}
+
+#[repr(transparent)]
+#[derive(Clone, Copy)]
+pub struct In<T>(*const T);
+
+impl<T: Copy> In<T> {
+    pub fn get(self) -> Result<T, i32> {
+        self.nth(0)
+    }
+
+    /// The call's contract says how many there are.
+    pub fn nth(self, at: usize) -> Result<T, i32> {
+        // SAFETY: the C caller passes null, or an array that is long enough.
+        (!self.0.is_null()).then(|| unsafe { self.0.add(at).read_unaligned() }).ok_or(INVALID)
+    }
+}
+
+impl In<c_char> {
+    pub fn text(self) -> Result<String, i32> {
+        // SAFETY: the C caller passes null or a C string.
+        (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_string_lossy().into_owned()).ok_or(INVALID)
+    }
+}
