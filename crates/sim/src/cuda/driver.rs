@@ -42,8 +42,8 @@ pub struct Context {
     pub per_thread_streams: Vec<(std::thread::ThreadId, Handle)>,
     pub stack_bytes: u64,
     pub stack: Option<Object>,
-    /// The block that small allocations are being cut from, and how much of it is taken.
-    pub small: (Weak<Block>, u64),
+    /// For device and for managed memory: the block that small allocations are cut from, and how much of it is taken.
+    pub small: [(Weak<Block>, u64); 2],
     pub _objects: [Object; 2],
 }
 

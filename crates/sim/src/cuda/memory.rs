@@ -119,8 +119,11 @@ impl AddressSpace {
     }
 
     pub fn map(&mut self, mapping: Mapping) -> DevicePointer {
-        let start =
-            if mapping.kind == Kind::Device { self.reserve(mapping.bytes) } else { mapping.block.host_address() };
+        let start = if mapping.kind == Kind::Device {
+            self.reserve(mapping.bytes)
+        } else {
+            mapping.block.host_address() + mapping.offset
+        };
         self.mappings.insert(start, mapping);
         start
     }

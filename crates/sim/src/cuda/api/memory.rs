@@ -154,17 +154,17 @@ pub fn new_block(call: &Call, device: Ordinal, kind: Kind, bytes: u64) -> Outcom
     Block::new(call.card(device)?.alloc(class, bytes)?, bytes.checked_next_multiple_of(PAGE).ok_or(OUT_OF_MEMORY)?)
 }
 
-/// Small allocations of device memory share a page, as on a real card.
+/// Small allocations share a page, as on a real card.
 fn allocate(call: &mut Call, kind: Kind, bytes: u64) -> Outcome<DevicePointer> {
     call.check_unsafe_call()?;
     let (context, device) = (call.current()?, call.context()?.device);
-    let (block, offset) = if kind == Kind::Device && (1..=PAGE / 2).contains(&bytes) {
-        let (page, taken) = call.context()?.small.clone();
+    let (block, offset) = if kind != Kind::Pinned && (1..=PAGE / 2).contains(&bytes) {
+        let (page, taken) = call.context()?.small[kind as usize].clone();
         let (page, offset) = match page.upgrade().filter(|_| taken + bytes <= PAGE) {
             Some(page) => (page, taken),
             None => (new_block(call, device, kind, PAGE)?, 0),
         };
-        call.context()?.small = (Arc::downgrade(&page), offset + bytes.next_multiple_of(512));
+        call.context()?.small[kind as usize] = (Arc::downgrade(&page), offset + bytes.next_multiple_of(512));
         (page, offset)
     } else {
         (new_block(call, device, kind, bytes)?, 0)

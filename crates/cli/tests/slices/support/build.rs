@@ -1,0 +1,74 @@
+//! The command under test, its libraries, and the C programs. The sources are built in, so the tests can be carried to a
+//! machine that has only a C compiler.
+
+use std::fs;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use super::stdout;
+
+macro_rules! sources {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../c/", $name)))),*] };
+}
+
+const SOURCES: [(&str, &str); 8] =
+    sources!["tenant.c", "cuda.h", "memory.h", "work.h", "children.h", "lookups.c", "record.c", "replay.c"];
+
+/// One beside the test program comes first.
+pub fn gpuslice() -> PathBuf {
+    let carried = std::env::current_exe().unwrap().with_file_name("gpuslice");
+    if carried.exists() { carried } else { env!("CARGO_BIN_EXE_gpuslice").into() }
+}
+
+/// Under the system's temporary folder, where other users can reach it too. It is reused while nothing changes.
+static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+    let kernels = gpuslice_driver::cuda::KERNELS;
+    let digest =
+        BuildHasherDefault::<DefaultHasher>::default().hash_one((SOURCES, kernels, fs::read(gpuslice()).unwrap()));
+    let folder =
+        std::env::temp_dir().join(format!("gpuslice-tests-{}-{digest:x}", rustix::process::geteuid().as_raw()));
+    make_once(&folder, |draft| {
+        stdout(Command::new(gpuslice()).arg("libs").arg(draft.join("lib")));
+        SOURCES.iter().for_each(|(name, text)| fs::write(draft.join(name), text).unwrap());
+        fs::write(draft.join("kernels.inc"), format!("{kernels:?}")).unwrap();
+    });
+    folder
+});
+
+/// Other test processes may be making the same thing.
+fn make_once(path: &Path, make: impl FnOnce(&Path)) {
+    if !path.exists() {
+        let draft = path.with_extension(format!("{}", std::process::id()));
+        make(&draft);
+        if fs::rename(&draft, path).is_err() {
+            fs::remove_dir_all(draft).unwrap();
+        }
+    }
+}
+
+/// The output of `gpuslice libs`.
+pub fn libraries() -> PathBuf {
+    FOLDER.join("lib")
+}
+
+/// `arguments` are split at spaces, and paths in them are relative to the sources.
+pub fn compile(output: &str, arguments: &str) -> PathBuf {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let (path, _turn) = (FOLDER.join(output), ONE_AT_A_TIME.lock());
+    make_once(&path, |draft| {
+        let mut compiler = Command::new("cc");
+        compiler.current_dir(&*FOLDER).args(["-std=gnu11", "-Wall", "-Werror", "-pthread", "-o"]).arg(draft);
+        stdout(compiler.args(arguments.split_whitespace()).args(["-ldl", "-Wl,-rpath,$ORIGIN"]));
+    });
+    path
+}
+
+pub fn tenant() -> PathBuf {
+    compile("tenant", "tenant.c")
+}
+
+pub fn linked_tenant() -> PathBuf {
+    compile("linked-tenant", "-DLINKED tenant.c -Llib/simulator -lcuda")
+}

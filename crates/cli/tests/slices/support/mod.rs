@@ -1,0 +1,131 @@
+//! A machine with a state folder of its own, and programs to run on it.
+
+pub mod build;
+mod tenant;
+
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use serde_json::Value;
+use tempfile::TempDir;
+pub use tenant::Tenant;
+
+pub const MIB: u64 = 1 << 20;
+pub const GIB: u64 = 1 << 30;
+pub const OUT_OF_MEMORY: i64 = 2;
+/// What a simulated context is charged.
+pub const CONTEXT: u64 = 70 * MIB;
+
+pub struct Machine {
+    folder: TempDir,
+    pub real: bool,
+}
+
+impl Machine {
+    pub fn simulated() -> Self {
+        let folder = TempDir::new().unwrap();
+        fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        fs::create_dir(folder.path().join("simulator")).unwrap();
+        fs::write(folder.path().join("simulator/control"), "").unwrap();
+        Self { folder, real: false }
+    }
+
+    pub fn any() -> Self {
+        Self { real: std::env::var_os("GPUSLICE_TEST_GPU").is_some(), ..Self::simulated() }
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// A program that can use the machine's cards, in no slice.
+    pub fn bare(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env("GPUSLICE_DIR", self.path()).env_remove("CUDA_VISIBLE_DEVICES");
+        if !self.real {
+            command
+                .env("GPUSLICE_SIM", self.path().join("simulator/control"))
+                .env("LD_LIBRARY_PATH", build::libraries().join("simulator"))
+                .envs(["LD_PRELOAD", "TENANT_PRELOAD"].map(|name| (name, simulated_kernel())));
+        }
+        command
+    }
+
+    /// `words` are split at spaces.
+    pub fn gpuslice(&self, words: &str) -> Command {
+        let mut command = self.bare(build::gpuslice());
+        command.args(words.split_whitespace());
+        command
+    }
+
+    pub fn run(&self, options: &str, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.gpuslice(&format!("run {options} --"));
+        command.arg(program);
+        command
+    }
+
+    /// A program with the library preloaded and no `gpuslice` command, as in a container.
+    pub fn preloaded(&self, program: impl AsRef<OsStr>, variables: &[(&str, &str)]) -> Command {
+        let mut command = self.bare(program);
+        let own = build::libraries().join("libgpuslice_preload.so");
+        let list = if self.real {
+            own.display().to_string()
+        } else {
+            format!("{}:{}", own.display(), simulated_kernel().display())
+        };
+        command.env("LD_PRELOAD", list).envs(variables.iter().copied());
+        command
+    }
+
+    /// A tenant with a context on its first card.
+    pub fn tenant(&self, options: &str) -> Tenant {
+        Tenant::open(&mut self.run(options, build::tenant()))
+    }
+
+    /// A tenant that is in no slice, and has no context.
+    pub fn observer(&self) -> Tenant {
+        Tenant::start(&mut self.bare(build::tenant()))
+    }
+
+    pub fn list(&self) -> Vec<Value> {
+        serde_json::from_str(&stdout(&mut self.gpuslice("list --json"))).unwrap()
+    }
+
+    /// What `list` shows as used on each card of a slice.
+    pub fn used(&self, name: &str) -> Vec<u64> {
+        let slice = self.list().into_iter().find(|slice| slice["name"] == name).expect("the slice is listed");
+        slice["cards"].as_array().unwrap().iter().map(|card| card["memory_used"].as_u64().unwrap()).collect()
+    }
+
+    /// The exit status and the one line of a command that must refuse.
+    pub fn refusal(&self, command: &mut Command) -> String {
+        let Output { status, stderr, .. } = command.output().unwrap();
+        let message = String::from_utf8(stderr).unwrap().replace(self.path().to_str().unwrap(), "[DIR]");
+        assert_eq!(message.lines().count(), 1, "{status}: {message}");
+        format!("{} {}", status.code().unwrap(), message.trim_end())
+    }
+}
+
+fn simulated_kernel() -> PathBuf {
+    build::libraries().join("simulator/libgpuslice_sim_kernel.so")
+}
+
+/// The output of a command that must succeed without a word on standard error.
+pub fn stdout(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let stdout = String::from_utf8(stdout).unwrap();
+    assert!(status.success() && stderr.is_empty(), "{status}: {stdout}{}", String::from_utf8_lossy(&stderr));
+    stdout
+}
+
+/// Tests of several users need root, and otherwise say that they were left out.
+pub fn is_root() -> bool {
+    let root = rustix::process::geteuid().is_root();
+    if !root {
+        eprintln!("skipped: this test needs root");
+    }
+    root
+}
