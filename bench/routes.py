@@ -55,6 +55,19 @@ def array(_: int) -> None:
     ok(cu.cuArray3DCreate(shape))
 
 
+def stack(step: int) -> None:
+    def resize(steps: int) -> None:
+        ok(cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_STACK_SIZE, 1024 + 512 * steps))
+
+    try:
+        resize(step + 1)
+    except RuntimeError:
+        # The driver has let go of the old stack, which is the one to be measured.
+        resize(step - 1)
+        resize(step)
+        raise
+
+
 def context(step: int) -> None:
     if step < MAX_CONTEXTS:
         ok(cu.cuCtxCreate(None, 0, 0))
@@ -84,7 +97,7 @@ def by_driver(route: str) -> Take:
         "graph": graph_node,
         "array": array,
         "odd-sizes": lambda _: [ok(cu.cuMemAlloc(MIB + 4096)) for _ in range(64)],
-        "stack": lambda step: ok(cu.cuCtxSetLimit(cu.CUlimit.CU_LIMIT_STACK_SIZE, 1536 + 512 * step)),
+        "stack": stack,
         "contexts": context,
         "mapped": mapped,
         "exported": exported,

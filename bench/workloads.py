@@ -11,7 +11,8 @@ import torch
 import torchvision
 
 Step = Callable[[], object]
-SETTLE_SECONDS = 0.6
+# Long enough to spend any credit that was earned while resting.
+SETTLE_SECONDS = 1.5
 
 
 def matrix(size: int) -> torch.Tensor:

@@ -131,6 +131,9 @@ def cupy_arrays():
 
 def numba_kernel():
     import numpy
+
+    # numba-cuda still names an alias that NumPy 2.5 has removed.
+    numpy.row_stack = numpy.vstack
     from numba import cuda
 
     @cuda.jit

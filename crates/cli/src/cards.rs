@@ -1,21 +1,11 @@
 //! Which cards a new slice is on.
 
-use gpuslice_driver::cuda::{VISIBLE_DEVICES, find_card, nvml, uuid_text, visible_cards};
-use gpuslice_driver::{Card, Error};
+use gpuslice_driver::Card;
+use gpuslice_driver::cuda::{VISIBLE_DEVICES, find_card, uuid_text, visible_cards};
 use gpuslice_ledger::{Bytes, Limits, Quota, Slice, Uuid};
 
 use crate::failure::{Failure, Outcome};
-use crate::list;
-
-pub fn of_machine() -> Outcome<Vec<Card>> {
-    let cause = match nvml::cards() {
-        Ok(cards) if !cards.is_empty() => return Ok(cards),
-        Ok(_) => "the NVIDIA driver lists no card".to_owned(),
-        Err(Error::Call { status: nvml::DRIVER_NOT_LOADED, .. }) => "the NVIDIA driver is not loaded".to_owned(),
-        Err(error) => error.to_string(),
-    };
-    Err(Failure::unenforceable(format!("no GPU was found ({cause}); check `nvidia-smi`, or try --simulate cuda")))
-}
+use crate::{inventory, list};
 
 /// `enclosing` is the slice that the command itself runs in, whose cards are all that it may choose from.
 pub fn choose(machine: &[Card], list: Option<&str>, limits: Limits, enclosing: Option<&Slice>) -> Outcome<Vec<Card>> {
@@ -77,12 +67,13 @@ fn roomiest(mut cards: Vec<Card>, count: usize, limits: Limits) -> Outcome<Vec<C
         )));
     }
     if cards.len() > count {
-        let slices = list::running(|_| {})?;
+        let (slices, now) = (list::running(|_| {})?, inventory::query()?);
         cards.sort_by_cached_key(|card| {
             let tenants = || slices.iter().flat_map(|(_, slice)| &slice.cards).filter(|it| it.uuid == card.uuid);
             let unspent: u64 = tenants().map(|it| it.memory_limit.unwrap_or(0).saturating_sub(it.memory_used)).sum();
             let shared: f64 = tenants().filter_map(|it| it.compute_limit).map(|share| share.percent()).sum();
-            let room = card.memory.free.saturating_sub(unspent);
+            let free = now.iter().find(|it| it.uuid == card.uuid).map_or(0, |it| it.memory.free);
+            let room = free.saturating_sub(unspent);
             let wanted = limits.memory.map_or(0, |quota| quota.bytes(card.memory.total));
             let too_busy = shared + limits.compute.map_or(0.0, |share| share.percent()) > 100.0;
             (wanted > card.memory.total, wanted > room, too_busy, std::cmp::Reverse(room), shared as u64)

@@ -9,7 +9,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::failure::Outcome;
 use crate::simulate::{self, Vendor};
-use crate::{cards, list, trial};
+use crate::{cards, inventory, list, trial};
 
 /// Name, quota and share.
 const TENANTS: [[&str; 3]; 3] = [["training", "3GiB", "40%"], ["serving", "2GiB", "20%"], ["notebook", "1GiB", "10%"]];
@@ -39,7 +39,7 @@ struct Tenant {
 pub fn demo(options: &Options) -> Outcome {
     let mut out = io::stdout();
     options.simulate.map_or(Ok(()), simulate::enter)?;
-    let machine = match cards::of_machine() {
+    let machine = match inventory::query() {
         Err(_) if !simulate::is_active() => {
             writeln!(out, "There is no GPU here, so this demo uses the simulator.")?;
             return simulate::enter(Vendor::Cuda);

@@ -9,7 +9,7 @@ use gpuslice_ledger::{Bytes, Folder, Limits};
 use crate::failure::{Failure, Outcome};
 use crate::simulate::{self, Vendor};
 use crate::trial::{self, Report};
-use crate::{cards, libraries};
+use crate::{cards, inventory, libraries};
 
 const QUOTA: Bytes = Bytes(1 << 30);
 const SHARE: f64 = 25.0;
@@ -51,7 +51,7 @@ pub fn doctor(options: &Options) -> Outcome {
     findings.note("state folder", Folder::chosen().create().map(shown).map_err(Failure::from))?;
     findings.note("preload library", libraries::unpack_preload().map(shown))?;
     let chosen =
-        cards::of_machine().and_then(|all| cards::choose(&all, options.device.as_deref(), Limits::default(), None));
+        inventory::query().and_then(|all| cards::choose(&all, options.device.as_deref(), Limits::default(), None));
     match chosen {
         Ok(cards) => cards.iter().try_for_each(|card| examine(card, &mut findings))?,
         Err(failure) => findings.note("card", Err(failure))?,

@@ -26,7 +26,7 @@ pub const SIMULATED_KERNEL_FILE: &str = "libgpuslice_sim_kernel.so";
 const SIMULATOR: &str = "simulator";
 
 /// Replaces the file in one step, so that no process loads half of it.
-fn install(path: &Path, contents: &[u8]) -> io::Result<()> {
+pub fn install(path: &Path, contents: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|present| present == contents) {
         return Ok(());
     }

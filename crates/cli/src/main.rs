@@ -4,6 +4,7 @@ mod cards;
 mod demo;
 mod doctor;
 mod failure;
+mod inventory;
 mod libraries;
 mod list;
 mod program;

@@ -14,7 +14,7 @@ use gpuslice_ledger::{Error, Folder, Limits, Name, Slice, Terms};
 use crate::failure::{Failure, Outcome};
 use crate::program::{self, EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND};
 use crate::simulate::{self, Vendor};
-use crate::{cards, libraries};
+use crate::{cards, inventory, libraries};
 
 /// Run a program, and all its children, inside a slice of a GPU
 #[derive(clap::Args)]
@@ -119,7 +119,8 @@ fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Sl
             return Err(Failure::unenforceable(message));
         }
     }
-    let machine = cards::of_machine()?;
+    // Inside a slice, the cards are as large as its quota.
+    let machine = if enclosing.is_empty() { inventory::remembered()? } else { inventory::query()? };
     let chosen = cards::choose(&machine, options.device.as_deref(), limits, enclosing.first())?;
     let terms = Terms {
         limits,

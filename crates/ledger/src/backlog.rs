@@ -9,8 +9,13 @@ use crate::pace::{Activity, MICROSECOND, MILLISECOND, Outlook};
 
 /// The work that may wait behind the running launch, on top of the slice's credit.
 const HORIZON: u64 = 2 * MILLISECOND;
-/// The number of launches in flight starts at the first, and grows towards the second while the card keeps up.
-const WINDOW: (usize, usize) = (8, 256);
+/// The number of launches in flight after a rest. It grows as launches finish.
+const FIRST_WINDOW: usize = 8;
+/// Enough where the card keeps up with the program.
+const AMPLE_WINDOW: usize = 32;
+const MAX_WINDOW: usize = 256;
+/// Small launches share a marker, up to this much work.
+const MARK_EVERY: u64 = 100 * MICROSECOND;
 /// What a launch is taken to cost until one like it has finished.
 const UNKNOWN_COST: u64 = 50 * MILLISECOND;
 const KINDS: usize = 1024;
@@ -24,12 +29,6 @@ const LONGEST_EXPECTED: u64 = 10_000 * MILLISECOND;
 /// A launch that ends this soon after one was forced through was probably waiting for it.
 const RELEASED_WITHIN: u64 = 50 * MILLISECOND;
 
-struct Launch<M> {
-    marker: M,
-    kind: usize,
-    cost: u64,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Go,
@@ -39,17 +38,9 @@ pub enum Verdict {
     Crowded,
 }
 
-/// `M` marks the end of a launch on the card.
-pub struct Backlog<M> {
-    launches: VecDeque<Launch<M>>,
-    queued_cost: u64,
-    window: usize,
-    /// Microseconds by kind of launch, or 0 if unknown.
-    costs: Box<[u32; KINDS]>,
-    head: Head,
-    /// Calls in progress that do their work before they return.
-    blocking_calls: usize,
-    forced_at: Option<u64>,
+struct Launch {
+    kind: usize,
+    cost: u64,
 }
 
 /// About the oldest unfinished launch.
@@ -67,12 +58,34 @@ impl Head {
     }
 }
 
+/// An `M` is a marker: it is placed in the stream, and tells when all before it has finished.
+pub struct Backlog<M> {
+    launches: VecDeque<Launch>,
+    queued_cost: u64,
+    /// Each with the number of launches that it ends.
+    markers: VecDeque<(M, usize)>,
+    /// The number and the cost of the launches after the last marker.
+    unmarked: (usize, u64),
+    /// Markers that can be placed again.
+    pub spare: Vec<M>,
+    window: usize,
+    /// Microseconds by kind of launch, or 0 if unknown.
+    costs: Box<[u32; KINDS]>,
+    head: Head,
+    /// Calls in progress that do their work before they return.
+    blocking_calls: usize,
+    forced_at: Option<u64>,
+}
+
 impl<M> Default for Backlog<M> {
     fn default() -> Self {
         Self {
             launches: VecDeque::new(),
             queued_cost: 0,
-            window: WINDOW.0,
+            markers: VecDeque::new(),
+            unmarked: (0, 0),
+            spare: Vec::new(),
+            window: FIRST_WINDOW,
             costs: Box::new([0; KINDS]),
             head: Head::default(),
             blocking_calls: 0,
@@ -103,57 +116,86 @@ impl<M> Backlog<M> {
     }
 
     /// Launches with the same `key` are expected to take equally long.
-    pub fn push(&mut self, marker: M, key: u64, now: u64) {
-        self.start_if_idle(now);
+    fn expect(&self, key: u64) -> Launch {
         let kind = (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % KINDS;
-        let cost = if self.costs[kind] == 0 { UNKNOWN_COST } else { u64::from(self.costs[kind]) * MICROSECOND };
-        self.queued_cost += cost;
-        self.launches.push_back(Launch { marker, kind, cost });
+        Launch {
+            kind,
+            cost: if self.costs[kind] == 0 { UNKNOWN_COST } else { u64::from(self.costs[kind]) * MICROSECOND },
+        }
     }
 
-    /// Retires all that has finished.
-    pub fn settle(&mut self, now: u64, finished: impl Fn(&M) -> bool, spare: &mut Vec<M>) {
-        let count = match self.launches.back() {
-            Some(last) if !finished(&last.marker) => {
-                let rest = self.launches.len() - 1;
-                self.launches.make_contiguous()[..rest].partition_point(|launch| finished(&launch.marker))
+    /// Whether the next launch should be followed by a marker. Any launch may be.
+    pub fn wants_marker(&self, key: u64) -> bool {
+        let (count, cost) = self.unmarked;
+        count + 1 >= self.window.min(AMPLE_WINDOW) / 2 || cost + self.expect(key).cost >= MARK_EVERY
+    }
+
+    pub fn push(&mut self, marker: Option<M>, key: u64, now: u64) {
+        self.start_if_idle(now);
+        let launch = self.expect(key);
+        self.queued_cost += launch.cost;
+        self.unmarked = (self.unmarked.0 + 1, self.unmarked.1 + launch.cost);
+        self.launches.push_back(launch);
+        if let Some(marker) = marker {
+            self.markers.push_back((marker, std::mem::take(&mut self.unmarked).0));
+        }
+    }
+
+    /// For when the stream itself may no longer be asked whether it has drained.
+    pub fn forget_unmarked(&mut self) {
+        let (count, cost) = std::mem::take(&mut self.unmarked);
+        self.launches.truncate(self.launches.len() - count);
+        self.queued_cost -= cost;
+    }
+
+    /// Retires all that has finished. `drained` is asked only about launches after the last marker.
+    pub fn settle(&mut self, now: u64, finished: impl Fn(&M) -> bool, drained: impl FnOnce() -> bool) {
+        match self.markers.make_contiguous() {
+            [earlier @ .., (last, _)] if !finished(last) => {
+                let markers = earlier.partition_point(|(marker, _)| finished(marker));
+                self.retire(markers, false, now);
             }
-            _ => self.launches.len(),
-        };
-        self.retire(count, now, spare);
+            _ => self.retire(self.markers.len(), self.unmarked.0 > 0 && drained(), now),
+        }
         self.head.seen_running = self.head.seen_running.max(now);
     }
 
-    /// Makes room in a crowded queue with as few queries as it can.
-    pub fn make_room(&mut self, now: u64, finished: impl Fn(&M) -> bool, spare: &mut Vec<M>) {
-        let half = self.launches.len().div_ceil(2);
-        if half > 0 && finished(&self.launches[half - 1].marker) {
-            return self.retire(half, now, spare);
+    /// Makes room in a crowded queue with as few queries as it can, since each costs a microsecond.
+    pub fn make_room(&mut self, now: u64, finished: impl Fn(&M) -> bool) {
+        let (before, half) = (self.launches.len(), self.markers.len().div_ceil(2));
+        let keeps_up = half > 0 && finished(&self.markers[half - 1].0);
+        if keeps_up {
+            self.retire(half, false, now);
+        } else {
+            self.settle(now, finished, || false);
         }
-        let before = self.launches.len();
-        self.settle(now, finished, spare);
-        // The card is behind the program, but is getting on: a longer queue will keep it fed.
         if before >= self.window {
-            self.window = (self.window + before - self.launches.len()).min(WINDOW.1);
+            let limit = if keeps_up { AMPLE_WINDOW } else { MAX_WINDOW };
+            self.window = self.window.max(limit.min(self.window + before - self.launches.len()));
         }
     }
 
-    fn retire(&mut self, count: usize, now: u64, spare: &mut Vec<M>) {
+    fn retire(&mut self, markers: usize, with_unmarked: bool, now: u64) {
+        let unmarked = if with_unmarked { std::mem::take(&mut self.unmarked).0 } else { 0 };
+        let first = if markers > 0 { self.markers[0].1 } else { unmarked };
+        let mut count = unmarked;
+        for (marker, ended) in self.markers.drain(..markers) {
+            self.spare.push(marker);
+            count += ended;
+        }
         if count == 0 {
             return;
         }
-        // The time during which the head was seen running is its own. The rest is split evenly.
-        let mut own = self.head.seen_running - self.head.since;
+        // The time during which the first group was seen running is its own. The rest is split evenly among all.
+        let released = self.forced_at.is_some_and(|at| now.saturating_sub(at) < RELEASED_WITHIN);
+        let own = if released { 0 } else { (self.head.seen_running - self.head.since) / first as u64 };
         let each = now.saturating_sub(self.head.seen_running) / count as u64;
-        if self.forced_at.is_some_and(|at| now.saturating_sub(at) < RELEASED_WITHIN) {
-            own = 0;
-        }
-        for launch in self.launches.drain(..count) {
-            let took = u32::try_from((std::mem::take(&mut own) + each) / MICROSECOND).unwrap_or(u32::MAX).max(1);
+        for (at, launch) in self.launches.drain(..count).enumerate() {
+            let took =
+                u32::try_from((each + if at < first { own } else { 0 }) / MICROSECOND).unwrap_or(u32::MAX).max(1);
             let known = &mut self.costs[launch.kind];
             *known = if *known == 0 { took } else { known.midpoint(took) };
             self.queued_cost -= launch.cost;
-            spare.push(launch.marker);
         }
         self.head = Head::starting(now);
     }
@@ -162,7 +204,7 @@ impl<M> Backlog<M> {
     pub fn activity(&mut self, now: u64, debt: u64, lane: u64) -> Option<Activity> {
         let Some(since) = self.busy_since() else {
             // What comes after a rest may be work of another sort.
-            self.window = WINDOW.0;
+            self.window = FIRST_WINDOW;
             return None;
         };
         let stalled = self.is_stalled(now, debt);
@@ -189,8 +231,7 @@ impl<M> Backlog<M> {
     pub fn force(&mut self, now: u64) -> bool {
         let Some(since) = self.busy_since() else { return false };
         let expected = self.launches.front().map_or(0, |head| head.cost.min(LONGEST_EXPECTED));
-        let overdue = now.saturating_sub(since + expected);
-        let doublings = u32::try_from(overdue / DOUBLING).unwrap_or(u32::MAX);
+        let doublings = u32::try_from(now.saturating_sub(since + expected) / DOUBLING).unwrap_or(u32::MAX);
         let forced = self.head.forced + 1 < 2u64.saturating_pow(doublings);
         if forced {
             self.head.forced += 1;
@@ -199,9 +240,8 @@ impl<M> Backlog<M> {
         forced
     }
 
-    /// Gives up every marker, finished or not.
+    /// Forgets all work and every marker, for when they have gone with their context.
     pub fn abandon(&mut self) {
-        self.queued_cost = 0;
-        self.launches.clear();
+        *self = Self { blocking_calls: self.blocking_calls, head: std::mem::take(&mut self.head), ..Self::default() };
     }
 }

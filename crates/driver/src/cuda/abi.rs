@@ -107,6 +107,7 @@ macro_rules! cuda_calls {
             );
             cuStreamGetId(stream: Handle, id: *mut u64);
             cuStreamGetCtx(stream: Handle, context: *mut Handle);
+            cuStreamQuery(stream: Handle);
             cuStreamIsCapturing(stream: Handle, capturing: *mut i32);
             cuThreadExchangeStreamCaptureMode(mode: *mut i32);
             cuEventCreate(event: *mut Handle, flags: u32);

@@ -9,6 +9,7 @@ use gpuslice_driver::cuda::abi::*;
 use gpuslice_driver::cuda::{Api, VISIBLE_DEVICES, uuid_text, visibility, visible_cards};
 use gpuslice_ledger::{Bytes, MAX_CARDS, Member, Uuid};
 
+use super::Word;
 use super::hook::driver;
 use super::streams::card_of;
 use crate::guest::{lock, stop};
@@ -23,8 +24,6 @@ pub struct Contexts {
     hooked: AtomicBool,
     primaries: Mutex<BTreeMap<Ordinal, Handle>>,
 }
-
-type Word = usize;
 
 hooks! {
     cuInit(flags: u32) => { |_, native| initialise(native) }

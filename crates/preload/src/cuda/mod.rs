@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod hook;
+mod capture;
 mod contexts;
 mod lookup;
 mod managed;
@@ -13,6 +14,9 @@ pub use hook::Hook;
 
 use crate::pacer::Pacer;
 
+/// An argument that is only passed on. Each integer or pointer travels in a register or a stack slot of its own.
+type Word = usize;
+
 #[derive(Default)]
 pub struct Cuda {
     meter: meter::Meter,
@@ -22,7 +26,7 @@ pub struct Cuda {
 }
 
 fn all_hooks() -> impl Iterator<Item = &'static Hook> {
-    [work::HOOKS, work::by_pointer::HOOKS, contexts::HOOKS, lookup::HOOKS, managed::HOOKS]
+    [work::HOOKS, work::by_pointer::HOOKS, capture::HOOKS, contexts::HOOKS, lookup::HOOKS, managed::HOOKS]
         .into_iter()
         .flatten()
         .copied()

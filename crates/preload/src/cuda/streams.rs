@@ -4,12 +4,23 @@ use gpuslice_driver::cuda::Api;
 use gpuslice_driver::cuda::abi::*;
 use gpuslice_ledger::Uuid;
 
+use super::Hook;
 use super::hook::driver;
 use crate::pacer::Streams;
 use crate::process::Process;
 
-/// The pacer passes only streams that the program is launching on, and markers and contexts that still exist.
+/// The pacer passes only streams, markers and contexts that still exist.
 pub struct CudaStreams;
+
+/// The stream that `stream` means in a call to `hook`.
+#[inline]
+pub fn named_stream(hook: &Hook, stream: Handle) -> Handle {
+    match stream {
+        0 if matches!(hook.name.to_bytes().last_chunk(), Some(b"_ptsz" | b"_ptds")) => PER_THREAD_STREAM,
+        0 => LEGACY_STREAM,
+        named => named,
+    }
+}
 
 /// The stream's id, if a launch on it would run now. One into a capture runs nothing, and must be left alone.
 #[inline]
@@ -52,6 +63,18 @@ impl Streams for CudaStreams {
             within(api, context, || (api.cuCtxGetDevice(&mut device) == SUCCESS).then_some(()))?;
         }
         Some((context, card_of(api, device)?))
+    }
+
+    #[inline]
+    fn is_shared(stream: Handle) -> bool {
+        stream != PER_THREAD_STREAM
+    }
+
+    fn drained(context: Handle, stream: Handle) -> bool {
+        let Some(api) = driver() else { return true };
+        // SAFETY: the context and the stream exist.
+        let status = unsafe { within(api, context, || running_id(stream).map(|_| api.cuStreamQuery(stream))) };
+        status != Some(NOT_READY)
     }
 
     fn new_marker(context: Handle) -> Option<Handle> {

@@ -6,13 +6,10 @@ use std::sync::LazyLock;
 use gpuslice_driver::cuda::abi::*;
 use rustc_hash::FxBuildHasher;
 
-use super::Hook;
-use super::streams::{CudaStreams, running_id};
+use super::streams::{CudaStreams, named_stream, running_id};
+use super::{Hook, Word};
 use crate::pacer::Work;
 use crate::process::Process;
-
-/// All arguments of these calls are integers or pointers, so each travels in a register or a stack slot of its own.
-type Word = usize;
 
 /// The process, if its work is to be paced. Without a cap, this is all that a launch pays.
 #[inline(always)]
@@ -39,12 +36,7 @@ fn transfer(size: &[Word]) -> Kind {
 
 #[inline(never)]
 fn pace(process: &'static Process, hook: &Hook, stream: Handle, kind: Kind, native: &dyn Fn() -> Status) -> Status {
-    let per_thread = || matches!(hook.name.to_bytes().last_chunk(), Some(b"_ptsz" | b"_ptds"));
-    let stream = match stream {
-        0 if per_thread() => PER_THREAD_STREAM,
-        0 => LEGACY_STREAM,
-        named => named,
-    };
+    let stream = named_stream(hook, stream);
     let Some(stream_id) = running_id(stream) else { return native() };
     let mut status = SUCCESS;
     let work = Work { stream, stream_id, key: kind.0, blocking: kind.1 };

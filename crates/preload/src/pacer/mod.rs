@@ -2,10 +2,10 @@
 
 mod sampler;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::mpsc::{Sender, channel};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
 use gpuslice_ledger::backlog::{Backlog, Verdict};
@@ -22,12 +22,16 @@ pub type Handle = usize;
 pub trait Streams: 'static {
     /// The stream's context and card.
     fn locate(stream: Handle) -> Option<(Handle, Uuid)>;
+    /// Whether the handle means the same stream on every thread.
+    fn is_shared(stream: Handle) -> bool;
+    /// A stream that cannot be queried has drained.
+    fn drained(context: Handle, stream: Handle) -> bool;
     fn new_marker(context: Handle) -> Option<Handle>;
     fn place(marker: Handle, stream: Handle) -> bool;
     /// A marker that cannot be queried has finished.
     fn finished(marker: &Handle) -> bool;
     fn discard(marker: Handle);
-    /// Runs `queries` in such a way that they disturb no stream capture.
+    /// Runs `queries` of markers in such a way that they disturb no stream capture.
     fn unobtrusively<R>(queries: impl FnOnce() -> R) -> R;
     /// Arranges for [`Pacer::close`] to be called before the driver shuts down.
     fn close_at_exit();
@@ -43,10 +47,11 @@ pub struct Work {
     pub blocking: bool,
 }
 
-/// A stream as the pacer sees it.
+/// A stream as the pacer sees it. The sampler asks the stream itself only while it has launches after its last marker.
 struct Lane {
     /// Tells this lane from those of other processes.
     tag: u64,
+    stream: Handle,
     context: Handle,
     card: Uuid,
     state: Mutex<LaneState>,
@@ -55,22 +60,33 @@ struct Lane {
 #[derive(Default)]
 struct LaneState {
     backlog: Backlog<Handle>,
-    spare_markers: Vec<Handle>,
     sampled: bool,
 }
 
+type Lanes = FxHashMap<u64, Arc<Lane>>;
+
 #[derive(Default)]
 pub struct Pacer {
-    lanes: RwLock<FxHashMap<u64, Arc<Lane>>>,
+    lanes: RwLock<Lanes>,
     to_sampler: OnceLock<Sender<Arc<Lane>>>,
-    /// Written while a context may be going away, since its markers go with it.
+    /// Written while a context may be going away, since its markers and streams go with it.
     contexts: RwLock<()>,
+    /// Any stream may join a capture, and a query would then spoil it. So while there is one, every launch is marked.
+    captures: AtomicUsize,
     closed: AtomicBool,
 }
 
 pub struct NoMarker;
 
 impl Pacer {
+    fn lanes(&self) -> RwLockReadGuard<'_, Lanes> {
+        self.lanes.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn lanes_mut(&self) -> RwLockWriteGuard<'_, Lanes> {
+        self.lanes.write().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// Waits for the slice's turn, then calls `launch`, which tells whether the work was queued.
     #[inline]
     pub fn submit<S: Streams>(
@@ -84,16 +100,16 @@ impl Pacer {
             launch();
             return Ok(());
         };
-        let (marker, admitted) = self.admit::<S>(member, &lane, work.blocking)?;
+        let (marker, admitted) = self.admit::<S>(member, &lane, work)?;
         let queued = launch();
-        let mut state = lock(&lane.state);
-        if queued && S::place(marker, work.stream) {
+        let state = &mut *lock(&lane.state);
+        if queued && marker.map_or_else(|| !self.is_capturing(), |marker| S::place(marker, work.stream)) {
             // The first launch of a kernel loads it, which is no time on the card.
             let now = if state.backlog.busy_since().is_some() { admitted } else { pace::now() };
             state.backlog.push(marker, work.key, now);
-            self.have_sampled::<S>(member, &lane, &mut state);
+            self.have_sampled::<S>(member, &lane, state);
         } else {
-            state.spare_markers.push(marker);
+            state.backlog.spare.extend(marker);
         }
         if work.blocking {
             state.backlog.end_blocking_call();
@@ -103,50 +119,45 @@ impl Pacer {
 
     #[inline]
     fn lane<S: Streams>(&self, work: &Work) -> Option<Arc<Lane>> {
-        let known = self.lanes.read().unwrap_or_else(PoisonError::into_inner).get(&work.stream_id).cloned();
+        let known = self.lanes().get(&work.stream_id).cloned();
         known.or_else(|| {
             let (context, card) = S::locate(work.stream)?;
             let tag = fastrand::u64(..) ^ u64::from(std::process::id());
-            let lane = Arc::new(Lane { tag, context, card, state: Mutex::default() });
-            Some(
-                self.lanes
-                    .write()
-                    .unwrap_or_else(PoisonError::into_inner)
-                    .entry(work.stream_id)
-                    .or_insert(lane)
-                    .clone(),
-            )
+            let lane = Arc::new(Lane { tag, stream: work.stream, context, card, state: Mutex::default() });
+            Some(self.lanes_mut().entry(work.stream_id).or_insert(lane).clone())
         })
     }
 
-    /// Gives the marker for the launch, and the time.
+    /// Gives the marker for the launch, if it is to have one, and the time.
     #[inline]
     fn admit<S: Streams>(
         &'static self,
         member: &'static Member,
         lane: &Arc<Lane>,
-        blocking: bool,
-    ) -> Result<(Handle, u64), NoMarker> {
+        work: &Work,
+    ) -> Result<(Option<Handle>, u64), NoMarker> {
         let arrived = pace::now();
         let mut now = arrived;
         loop {
             let outlook = member.outlook(now, lane.tag);
-            let mut guard = lock(&lane.state);
-            let state = &mut *guard;
-            let mut verdict = state.backlog.verdict(now, outlook);
+            let mut state = lock(&lane.state);
+            let backlog = &mut state.backlog;
+            let mut verdict = backlog.verdict(now, outlook);
             if verdict == Verdict::Crowded {
-                S::unobtrusively(|| state.backlog.make_room(now, S::finished, &mut state.spare_markers));
-                verdict = state.backlog.verdict(now, outlook);
+                S::unobtrusively(|| backlog.make_room(now, S::finished));
+                verdict = backlog.verdict(now, outlook);
             }
-            if verdict == Verdict::Go || state.backlog.force(now) {
-                let marker = state.spare_markers.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker)?;
-                if blocking {
-                    state.backlog.begin_blocking_call(now);
-                    self.have_sampled::<S>(member, lane, state);
+            if verdict == Verdict::Go || backlog.force(now) {
+                let marked = backlog.wants_marker(work.key) || !S::is_shared(lane.stream) || self.is_capturing();
+                let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
+                let marker = marked.then(take).transpose()?;
+                if work.blocking {
+                    backlog.begin_blocking_call(now);
+                    self.have_sampled::<S>(member, lane, &mut state);
                 }
                 return Ok((marker, now));
             }
-            drop(guard);
+            drop(state);
             pause(verdict, outlook.debt, now - arrived);
             now = pace::now();
         }
@@ -168,24 +179,40 @@ impl Pacer {
         }
     }
 
+    fn is_capturing(&self) -> bool {
+        self.captures.load(SeqCst) > 0
+    }
+
+    /// Call before a capture begins. From its return, no stream is queried until [`Self::end_capture`].
+    pub fn begin_capture(&self) {
+        self.captures.fetch_add(1, SeqCst);
+        self.lanes().values().for_each(|lane| lock(&lane.state).backlog.forget_unmarked());
+    }
+
+    pub fn end_capture(&self) {
+        let _ = self.captures.fetch_update(SeqCst, SeqCst, |captures| captures.checked_sub(1));
+    }
+
+    /// Call before a stream is destroyed. From its return, the stream is not queried.
+    pub fn release_stream(&self, stream_id: u64) {
+        if let Some(lane) = self.lanes().get(&stream_id) {
+            lock(&lane.state).backlog.forget_unmarked();
+        }
+    }
+
     /// Runs `work` while no context can be destroyed.
     pub fn keeping_contexts<R>(&self, work: impl FnOnce() -> R) -> R {
         let _kept = self.contexts.read();
         work()
     }
 
-    /// Runs `destroy` while the sampler keeps off all markers. It gives the contexts that are gone afterwards.
+    /// Runs `destroy` while the sampler keeps off the driver. It gives the contexts that are gone afterwards.
     pub fn destroying_contexts(&self, destroy: impl FnOnce() -> Vec<Handle>) {
         let _alone = self.contexts.write();
         let gone = destroy();
-        self.lanes.write().unwrap_or_else(PoisonError::into_inner).retain(|_, lane| {
-            !gone.contains(&lane.context) || {
-                let mut state = lock(&lane.state);
-                state.backlog.abandon();
-                state.spare_markers.clear();
-                false
-            }
-        });
+        for (_, lane) in self.lanes_mut().extract_if(|_, lane| gone.contains(&lane.context)) {
+            lock(&lane.state).backlog.abandon();
+        }
     }
 
     /// Returns once the sampler has made its last call to the driver.

@@ -1,9 +1,9 @@
 //! The thread that looks once a tick for work in flight, and charges the tick if it finds any.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
-use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use gpuslice_ledger::pace::{self, Activity, Sampling};
@@ -14,7 +14,7 @@ use crate::guest::lock;
 
 /// After this many idle ticks the thread sleeps until the next launch.
 const TICKS_AWAKE: u32 = 200;
-/// Programs destroy streams without our seeing it, so idle lanes are dropped when there are more than this.
+/// A stream may end with work still queued, or with its thread. So idle lanes are dropped when there are more than this.
 const MAX_IDLE_LANES: usize = 256;
 
 pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<Lane>>) {
@@ -38,7 +38,7 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<L
         let mut look = |lane: &Arc<Lane>| {
             let state = &mut *lock(&lane.state);
             if may_query.is_ok() {
-                S::unobtrusively(|| state.backlog.settle(now, S::finished, &mut state.spare_markers));
+                S::unobtrusively(|| state.backlog.settle(now, S::finished, || S::drained(lane.context, lane.stream)));
             }
             let activity = state.backlog.activity(now, member.outlook(now, lane.tag).debt, lane.tag);
             state.sampled = activity.is_some();
@@ -63,13 +63,10 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<L
 }
 
 fn drop_idle_lanes<S: Streams>(pacer: &Pacer, busy: usize) {
-    if pacer.lanes.read().unwrap_or_else(PoisonError::into_inner).len() > busy + MAX_IDLE_LANES {
-        pacer.lanes.write().unwrap_or_else(PoisonError::into_inner).retain(|_, lane| {
-            // The only reference is the table's, so the lane is neither sampled nor in a launch.
-            Arc::strong_count(lane) > 1 || {
-                lock(&lane.state).spare_markers.drain(..).for_each(S::discard);
-                false
-            }
-        });
+    if pacer.lanes().len() > busy + MAX_IDLE_LANES {
+        // Where the only reference is the table's, the lane is neither sampled nor in a launch.
+        for (_, lane) in pacer.lanes_mut().extract_if(|_, lane| Arc::strong_count(lane) == 1) {
+            lock(&lane.state).backlog.spare.drain(..).for_each(S::discard);
+        }
     }
 }

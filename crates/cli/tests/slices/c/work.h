@@ -142,10 +142,14 @@ static int be_rank(u64 rank, u64 rounds) {
   return SAY("%lu", met), 0;
 }
 
-// Destroys each stream while its one increment may still be queued.
+// Destroys each stream while the last of its ten increments may still be queued.
 static int use_many_streams(u64 count) {
   u64 stream;
   TRY(clear_words());
-  while (count--) TRY(cu(StreamCreate)(&stream, 1) ?: run(here->increment, stream, here->words, 0) ?: cu(StreamDestroy)(stream));
+  while (count--) {
+    TRY(cu(StreamCreate)(&stream, 1));
+    for (int round = 0; round < 10; round++) TRY(run(here->increment, stream, here->words, 0));
+    TRY(cu(StreamDestroy)(stream));
+  }
   return read_word(here->words);
 }

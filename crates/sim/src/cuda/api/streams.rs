@@ -23,12 +23,10 @@ exports! {
         context.set(call.engine.streams[&stream].context)
     };
     cuStreamQuery cuStreamQuery_ptsz(stream: Handle) => |call| {
-        let tail = stream_tail(call, stream)?;
-        query(call, tail)
+        stream_tails(call, stream)?.into_iter().try_for_each(|tail| query(call, tail))
     };
     cuStreamSynchronize cuStreamSynchronize_ptsz(stream: Handle) => |call| {
-        let tail = stream_tail(call, stream)?;
-        call.wait(tail)
+        stream_tails(call, stream)?.into_iter().try_for_each(|tail| call.wait(tail))
     };
     cuStreamWaitEvent cuStreamWaitEvent_ptsz(stream: Handle, event: Handle, flags: u32) => |call| {
         let event = call.events.get(&event).ok_or(INVALID_HANDLE)?;
@@ -93,22 +91,33 @@ fn query(call: &mut Call, progress: Progress) -> Outcome {
     if call.engine.reached(progress) { call.engine.fault.map_or(Ok(()), Err) } else { Err(NOT_READY) }
 }
 
-fn stream_tail(call: &mut Call, stream: Handle) -> Outcome<Progress> {
-    let stream = call.stream(stream)?;
-    if let Some(capture) = capture_of(call, stream) {
-        capture.invalidated = true;
-        return Err(CAPTURE_UNSUPPORTED);
+/// The ends of the stream, and of those that the legacy stream waits for.
+fn stream_tails(call: &mut Call, handle: Handle) -> Outcome<Vec<Progress>> {
+    let stream = call.stream(handle).inspect_err(|&status| {
+        if status == INVALID_HANDLE {
+            used_after_free()
+        }
+    })?;
+    let is_legacy = call.contexts.values().any(|context| context.legacy_stream == stream);
+    let streams = [vec![stream], if is_legacy { call.ordered_with(stream) } else { Vec::new() }].concat();
+    for &stream in &streams {
+        if let Some(capture) = capture_of(call, stream) {
+            capture.invalidated = true;
+            return Err(CAPTURE_UNSUPPORTED);
+        }
     }
-    call.check_unsafe_call()?;
-    call.queue(stream, [])
+    call.check_unsafe_call().map(|()| streams.into_iter().map(|stream| call.tail(stream)).collect())
+}
+
+/// On a real card the program might get away with it, which no test should.
+fn used_after_free() -> ! {
+    eprintln!("simulated CUDA card: a destroyed stream or event was queried");
+    std::process::abort()
 }
 
 /// `None` for an event that was never recorded.
 fn event_progress(call: &mut Call, event: Handle) -> Outcome<Option<Progress>> {
-    let Some(event) = call.events.get(&event) else {
-        // On a real card this is a use after free, which no test should survive.
-        std::process::abort()
-    };
+    let Some(event) = call.events.get(&event) else { used_after_free() };
     let progress = event.recorded.as_ref().map(|it| it.0);
     if let Some(stream) = event.captured_in {
         capture_of(call, stream).into_iter().for_each(|capture| capture.invalidated = true);
