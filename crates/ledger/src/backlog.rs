@@ -14,8 +14,12 @@ const FIRST_WINDOW: usize = 8;
 /// Enough where the card keeps up with the program.
 const AMPLE_WINDOW: usize = 32;
 const MAX_WINDOW: usize = 256;
-/// Small launches share a marker, up to this much work.
+/// Launches this close together are a flood, in which the program does nothing but launch.
+pub const FLOOD_GAP: u64 = 8 * MICROSECOND;
+/// In a flood, launches share a marker, up to this much work.
 const MARK_EVERY: u64 = 100 * MICROSECOND;
+/// The part of a launch's time in flight that is spent on the way to the card and back, and is not charged.
+const TRANSIT: u64 = 7 * MICROSECOND;
 /// What a launch is taken to cost until one like it has finished.
 const UNKNOWN_COST: u64 = 50 * MILLISECOND;
 const KINDS: usize = 1024;
@@ -41,6 +45,7 @@ pub enum Verdict {
 struct Launch {
     kind: usize,
     cost: u64,
+    at: u64,
 }
 
 /// About the oldest unfinished launch.
@@ -74,6 +79,7 @@ pub struct Backlog<M> {
     head: Head,
     /// Calls in progress that do their work before they return.
     blocking_calls: usize,
+    launched_at: u64,
     forced_at: Option<u64>,
 }
 
@@ -89,6 +95,7 @@ impl<M> Default for Backlog<M> {
             costs: Box::new([0; KINDS]),
             head: Head::default(),
             blocking_calls: 0,
+            launched_at: 0,
             forced_at: None,
         }
     }
@@ -116,23 +123,27 @@ impl<M> Backlog<M> {
     }
 
     /// Launches with the same `key` are expected to take equally long.
-    fn expect(&self, key: u64) -> Launch {
+    fn expect(&self, key: u64, at: u64) -> Launch {
         let kind = (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % KINDS;
         Launch {
             kind,
+            at,
             cost: if self.costs[kind] == 0 { UNKNOWN_COST } else { u64::from(self.costs[kind]) * MICROSECOND },
         }
     }
 
     /// Whether the next launch should be followed by a marker. Any launch may be.
-    pub fn wants_marker(&self, key: u64) -> bool {
+    pub fn wants_marker(&self, key: u64, now: u64) -> bool {
         let (count, cost) = self.unmarked;
-        count + 1 >= self.window.min(AMPLE_WINDOW) / 2 || cost + self.expect(key).cost >= MARK_EVERY
+        now > self.launched_at + FLOOD_GAP
+            || count + 1 >= self.window.min(AMPLE_WINDOW) / 2
+            || cost + self.expect(key, now).cost >= MARK_EVERY
     }
 
     pub fn push(&mut self, marker: Option<M>, key: u64, now: u64) {
         self.start_if_idle(now);
-        let launch = self.expect(key);
+        self.launched_at = now;
+        let launch = self.expect(key, now);
         self.queued_cost += launch.cost;
         self.unmarked = (self.unmarked.0 + 1, self.unmarked.1 + launch.cost);
         self.launches.push_back(launch);
@@ -208,7 +219,8 @@ impl<M> Backlog<M> {
             return None;
         };
         let stalled = self.is_stalled(now, debt);
-        Some(Activity { since, stalled_lane: stalled.then_some(lane), moving: !stalled })
+        let arrived = self.launches.front().map_or(since, |head| head.at) + TRANSIT <= now;
+        arrived.then_some(Activity { since, stalled_lane: stalled.then_some(lane), moving: !stalled })
     }
 
     fn is_stalled(&mut self, now: u64, debt: u64) -> bool {

@@ -3,7 +3,7 @@
 mod sampler;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
@@ -54,6 +54,8 @@ struct Lane {
     stream: Handle,
     context: Handle,
     card: Uuid,
+    /// The time of the last launch that had no marker.
+    flooded_at: AtomicU64,
     state: Mutex<LaneState>,
 }
 
@@ -123,7 +125,14 @@ impl Pacer {
         known.or_else(|| {
             let (context, card) = S::locate(work.stream)?;
             let tag = fastrand::u64(..) ^ u64::from(std::process::id());
-            let lane = Arc::new(Lane { tag, stream: work.stream, context, card, state: Mutex::default() });
+            let lane = Arc::new(Lane {
+                tag,
+                stream: work.stream,
+                context,
+                card,
+                flooded_at: 0.into(),
+                state: Mutex::default(),
+            });
             Some(self.lanes_mut().entry(work.stream_id).or_insert(lane).clone())
         })
     }
@@ -148,9 +157,12 @@ impl Pacer {
                 verdict = backlog.verdict(now, outlook);
             }
             if verdict == Verdict::Go || backlog.force(now) {
-                let marked = backlog.wants_marker(work.key) || !S::is_shared(lane.stream) || self.is_capturing();
+                let marked = backlog.wants_marker(work.key, now) || !S::is_shared(lane.stream) || self.is_capturing();
                 let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
                 let marker = marked.then(take).transpose()?;
+                if !marked {
+                    lane.flooded_at.store(now, Relaxed);
+                }
                 if work.blocking {
                     backlog.begin_blocking_call(now);
                     self.have_sampled::<S>(member, lane, &mut state);

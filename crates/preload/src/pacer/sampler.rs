@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
+use gpuslice_ledger::backlog::FLOOD_GAP;
 use gpuslice_ledger::pace::{self, Activity, Sampling};
 use gpuslice_ledger::{Member, Uuid};
 
@@ -18,7 +19,7 @@ const TICKS_AWAKE: u32 = 200;
 const MAX_IDLE_LANES: usize = 256;
 
 pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<Lane>>) {
-    let mut lanes = Vec::new();
+    let mut lanes: Vec<Arc<Lane>> = Vec::new();
     let mut cards: BTreeMap<Uuid, (Sampling, Option<Activity>)> = BTreeMap::new();
     let (mut tick, mut idle_ticks) = (0, 0);
     loop {
@@ -34,19 +35,12 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<L
         if pacer.closed.load(Relaxed) {
             return;
         }
-        let now = pace::now();
-        let mut look = |lane: &Arc<Lane>| {
-            let state = &mut *lock(&lane.state);
-            if may_query.is_ok() {
-                S::unobtrusively(|| state.backlog.settle(now, S::finished, || S::drained(lane.context, lane.stream)));
-            }
-            let activity = state.backlog.activity(now, member.outlook(now, lane.tag).debt, lane.tag);
-            state.sampled = activity.is_some();
+        lanes.retain(|lane| {
+            let (activity, in_flight) = look::<S>(lane, member, may_query.is_ok());
             let on_card = &mut cards.entry(lane.card).or_default().1;
             *on_card = on_card.take().into_iter().chain(activity).reduce(Activity::and);
-            state.sampled
-        };
-        lanes.retain(&mut look);
+            in_flight
+        });
         if may_query.is_ok() {
             drop_idle_lanes::<S>(pacer, lanes.len());
         }
@@ -60,6 +54,22 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<L
         }
         idle_ticks = if lanes.is_empty() { idle_ticks + 1 } else { 0 };
     }
+}
+
+/// Gives the work to be charged, and whether the lane has to be looked at again.
+fn look<S: Streams>(lane: &Lane, member: &Member, may_query: bool) -> (Option<Activity>, bool) {
+    let since = lane.flooded_at.load(Relaxed);
+    if pace::now() < since + FLOOD_GAP {
+        // A query would say no more, and the flood would sleep on the locks that it takes.
+        return (Some(Activity { since, stalled_lane: None, moving: true }), true);
+    }
+    let state = &mut *lock(&lane.state);
+    let now = pace::now();
+    if may_query {
+        S::unobtrusively(|| state.backlog.settle(now, S::finished, || S::drained(lane.context, lane.stream)));
+    }
+    state.sampled = state.backlog.busy_since().is_some();
+    (state.backlog.activity(now, member.outlook(now, lane.tag).debt, lane.tag), state.sampled)
 }
 
 fn drop_idle_lanes<S: Streams>(pacer: &Pacer, busy: usize) {
