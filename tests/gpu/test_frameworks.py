@@ -71,6 +71,8 @@ def test_nvcc_program(tmp_path):
         bare, sliced = (list(map(int, output([*wrap, tmp_path / "plain"]).split())) for wrap in ([], IN_SLICE))
         assert sliced[:3] == [bare[0], QUOTA >> 20, 2]
         assert sliced[3] <= 35 < bare[3]
+    starved = subprocess.run([GPUSLICE, "run", "--memory=100MiB", "--", tmp_path / "plain"], capture_output=True)
+    assert (starved.returncode, b"too small for one context" in starved.stderr) == (78, True)
 
 
 def test_nvidia_smi_and_the_host_agree_with_a_cudnn_program():

@@ -68,17 +68,17 @@ pub fn run(options: Options) -> Outcome<Infallible> {
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
     command.env(libraries::PRELOAD_VARIABLE, libraries::preloading(&libraries::unpack_preload()?));
-    let (slice, whole_machine) = match &options.join {
-        Some(name) => (join(&parse_name(name)?, enclosing.first())?, false),
+    let slice = match &options.join {
+        Some(name) => join(&parse_name(name)?, enclosing.first())?,
         None => create(&options, name, limits, &enclosing)?,
     };
     // Some programs can read only numbers in this variable, so it is left out where it would hide nothing.
     match slice.cards() {
-        Some(_) if whole_machine => command.env_remove(VISIBLE_DEVICES),
-        Some(cards) => command.env(VISIBLE_DEVICES, visibility(&cards)),
+        Some(cards) if slice.hides_cards() => command.env(VISIBLE_DEVICES, visibility(&cards)),
+        Some(_) => command.env_remove(VISIBLE_DEVICES),
         None => &mut command,
     };
-    command.env(setting::SLICE, slice.path());
+    command.env(setting::SLICE, slice.address().text());
     let chain = slice.with_ancestors()?;
     chain.iter().try_for_each(Slice::stay_through_exec)?;
 
@@ -98,7 +98,7 @@ fn join(name: &Name, enclosing: Option<&Slice>) -> Outcome<Slice> {
         other => other.into(),
     })?;
     if let Some(outer) = enclosing
-        && !Slice::open(slice.path())?.with_ancestors()?.iter().any(|within| within.path() == outer.path())
+        && !Slice::open(&slice.address())?.with_ancestors()?.iter().any(|within| within.address() == outer.address())
     {
         let message =
             format!("a program cannot leave its slice, {:?}; join {:?} from outside", outer.name(), slice.name());
@@ -110,8 +110,7 @@ fn join(name: &Name, enclosing: Option<&Slice>) -> Outcome<Slice> {
     Ok(slice)
 }
 
-/// Also tells whether the slice has all the machine's cards, in their order.
-fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Slice]) -> Outcome<(Slice, bool)> {
+fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Slice]) -> Outcome<Slice> {
     for outer in enclosing {
         if let Some((has, asked)) = outer.limits().compute.zip(limits.compute).filter(|(has, asked)| asked > has) {
             let message =
@@ -125,15 +124,15 @@ fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Sl
     let terms = Terms {
         limits,
         cards: chosen.iter().map(|card| (card.uuid, card.memory.total)).collect(),
-        parent: enclosing.first().map(|outer| outer.path().into()),
+        hides_cards: chosen.iter().map(|card| card.uuid).ne(machine.iter().map(|card| card.uuid)),
+        parent: enclosing.first().map(Slice::address),
     };
     let folder = Folder::chosen();
     Slice::remove_ended(&folder)?;
-    let slice = match name {
+    Ok(match name {
         Some(name) => Slice::create(&folder, &name, &terms)?,
         None => create_unnamed(&folder, program::file_name(&options.command[0]), &terms)?,
-    };
-    Ok((slice, chosen.iter().map(|card| card.uuid).eq(machine.iter().map(|card| card.uuid))))
+    })
 }
 
 /// Takes the first free name of `python-1`, `python-2` and so on.

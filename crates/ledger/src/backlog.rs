@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use crate::pace::{Activity, MICROSECOND, MILLISECOND, Outlook};
 
 /// The work that may wait behind the running launch, on top of the slice's credit.
-const HORIZON: u64 = 2 * MILLISECOND;
+const HORIZON: u64 = MILLISECOND;
 /// The number of launches in flight after a rest. It grows as launches finish.
 const FIRST_WINDOW: usize = 8;
 /// Enough where the card keeps up with the program.
@@ -46,6 +46,11 @@ struct Launch {
     kind: usize,
     cost: u64,
     at: u64,
+}
+
+/// Launches with the same `key` are expected to take equally long.
+fn kind_of(key: u64) -> usize {
+    (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % KINDS
 }
 
 /// About the oldest unfinished launch.
@@ -122,14 +127,13 @@ impl<M> Backlog<M> {
         self.blocking_calls -= 1;
     }
 
-    /// Launches with the same `key` are expected to take equally long.
-    fn expect(&self, key: u64, at: u64) -> Launch {
-        let kind = (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % KINDS;
-        Launch {
-            kind,
-            at,
-            cost: if self.costs[kind] == 0 { UNKNOWN_COST } else { u64::from(self.costs[kind]) * MICROSECOND },
-        }
+    fn cost(&self, kind: usize) -> u64 {
+        if self.costs[kind] == 0 { UNKNOWN_COST } else { u64::from(self.costs[kind]) * MICROSECOND }
+    }
+
+    /// Whether this would start the stream on work that may take any time.
+    pub fn is_venture(&self, key: u64) -> bool {
+        self.launches.is_empty() && self.costs[kind_of(key)] == 0
     }
 
     /// Whether the next launch should be followed by a marker. Any launch may be.
@@ -137,13 +141,13 @@ impl<M> Backlog<M> {
         let (count, cost) = self.unmarked;
         now > self.launched_at + FLOOD_GAP
             || count + 1 >= self.window.min(AMPLE_WINDOW) / 2
-            || cost + self.expect(key, now).cost >= MARK_EVERY
+            || cost + self.cost(kind_of(key)) >= MARK_EVERY
     }
 
     pub fn push(&mut self, marker: Option<M>, key: u64, now: u64) {
         self.start_if_idle(now);
         self.launched_at = now;
-        let launch = self.expect(key, now);
+        let launch = Launch { kind: kind_of(key), cost: self.cost(kind_of(key)), at: now };
         self.queued_cost += launch.cost;
         self.unmarked = (self.unmarked.0 + 1, self.unmarked.1 + launch.cost);
         self.launches.push_back(launch);
@@ -242,7 +246,7 @@ impl<M> Backlog<M> {
     /// Whether a held launch must go all the same. The head may be waiting for something that its thread would do next.
     pub fn force(&mut self, now: u64) -> bool {
         let Some(since) = self.busy_since() else { return false };
-        let expected = self.launches.front().map_or(0, |head| head.cost.min(LONGEST_EXPECTED));
+        let expected = self.launches.front().map_or(0, |head| self.cost(head.kind).min(LONGEST_EXPECTED));
         let doublings = u32::try_from(now.saturating_sub(since + expected) / DOUBLING).unwrap_or(u32::MAX);
         let forced = self.head.forced + 1 < 2u64.saturating_pow(doublings);
         if forced {

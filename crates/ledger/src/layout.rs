@@ -1,11 +1,10 @@
 //! What a slice file holds. It is made of atomic integers only, so any bytes are safe to read.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
@@ -14,29 +13,31 @@ use uuid::Uuid;
 
 use crate::account::Account;
 use crate::pace::{Gate, Meter};
-use crate::{Error, Limits, Quota, Share, Terms};
+use crate::{Address, Error, Limits, Quota, Share, Terms};
 
 pub const MAX_CARDS: usize = 16;
 pub const MAX_PROCESSES: usize = 1024;
 const MAX_SHARED: usize = 16384;
 const MAGIC: u64 = u64::from_le_bytes(*b"gpuslice");
 const VERSION: u64 = 1;
-const PATH_MAX: usize = 4096;
+const MAX_ADDRESS: usize = 4096 + 16;
 
 #[repr(C)]
 pub struct Layout {
     magic: AtomicU64,
     version: AtomicU64,
+    serial: Checked,
     memory: Checked,
     compute: Checked,
     /// Whether the cards were named at the start. If not, each is added when it is first used.
     fixed_cards: Checked,
+    hides_cards: Checked,
     pub tickets: AtomicU64,
     /// The identity of the file that shared memory is tied to, or 0.
     pub anchor: AtomicU64,
     pub gate: Gate,
-    /// The file of the enclosing slice, if any.
-    parent: [AtomicU8; PATH_MAX],
+    /// The address of the enclosing slice, if any.
+    parent: [AtomicU8; MAX_ADDRESS],
     pub cards: [Card; MAX_CARDS],
     pub account: Account<MAX_PROCESSES, MAX_CARDS, MAX_SHARED>,
 }
@@ -101,16 +102,19 @@ impl Layout {
             self.cards[self.add_card(uuid).ok_or(Error::TooManyCards)?].total.store(total, Relaxed);
         }
         self.fixed_cards.set(u64::from(!terms.cards.is_empty()));
-        let parent = terms.parent.iter().flat_map(|path| path.as_os_str().as_bytes());
-        self.parent.iter().zip(parent).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
+        self.hides_cards.set(terms.hides_cards.into());
+        self.serial.set(fastrand::u64(..Checked::NONE));
+        let parent = terms.parent.as_ref().map(Address::text).unwrap_or_default();
+        self.parent.iter().zip(parent.as_bytes()).for_each(|(cell, &byte)| cell.store(byte, Relaxed));
         self.version.store(VERSION, Relaxed);
         self.magic.store(MAGIC, Release);
         Ok(())
     }
 
     pub fn check(&self, path: &Path) -> Result<(), Error> {
+        let fields = [&self.serial, &self.memory, &self.compute, &self.fixed_cards, &self.hides_cards];
         match (self.magic.load(Acquire), self.version.load(Relaxed)) {
-            (MAGIC, VERSION) if [&self.memory, &self.compute, &self.fixed_cards].iter().all(|it| it.intact()) => Ok(()),
+            (MAGIC, VERSION) if fields.iter().all(|field| field.intact()) => Ok(()),
             (MAGIC, 2..=0xFFFF) => Err(Error::OtherVersion(path.into())),
             _ => Err(Error::Damaged(path.into())),
         }
@@ -145,7 +149,11 @@ impl Layout {
         (compute < Share::WHOLE.0.into()).then_some(Share(compute as u32))
     }
 
+    /// A limit that has been damaged grants nothing.
     pub fn quota(&self, card: usize) -> Option<u64> {
+        if !self.memory.intact() {
+            return Some(0);
+        }
         Some(self.limits().memory?.bytes(self.cards[card].total.load(Relaxed)))
     }
 
@@ -153,9 +161,17 @@ impl Layout {
         self.fixed_cards.get() != 0
     }
 
-    pub fn parent(&self) -> Option<PathBuf> {
+    pub fn hides_cards(&self) -> bool {
+        self.hides_cards.get() != 0
+    }
+
+    pub fn serial(&self) -> u64 {
+        self.serial.get()
+    }
+
+    pub fn parent(&self) -> Option<Address> {
         let bytes: Vec<u8> = self.parent.iter().map(|cell| cell.load(Relaxed)).take_while(|&byte| byte != 0).collect();
-        (!bytes.is_empty()).then(|| OsString::from_vec(bytes).into())
+        Address::parse(&bytes)
     }
 
     /// The position of a card, which is added if the slice is open to more.

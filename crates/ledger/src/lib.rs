@@ -25,7 +25,7 @@ pub use layout::{MAX_CARDS, MAX_PROCESSES};
 pub use limits::{Bytes, Limits, Quota, Share};
 pub use member::{Member, Refusal, Room};
 pub use name::Name;
-pub use slice::{Slice, Terms};
+pub use slice::{Address, Slice, Terms};
 pub use snapshot::{CardUse, Snapshot};
 pub use uuid::Uuid;
 

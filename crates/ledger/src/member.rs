@@ -9,7 +9,7 @@ use std::time::Duration;
 use uuid::Uuid;
 
 use crate::account::{Record, Verdict};
-use crate::anchor::{self, Anchor, Token};
+use crate::anchor::{self, Anchor, Hold, Token};
 use crate::locks::{self, Mode};
 use crate::pace::{Outlook, Sample};
 use crate::slice::MEMBERS;
@@ -133,11 +133,15 @@ impl Member {
     /// Refunds what dead processes and closed descriptors held.
     fn sweep(&self, level: &Level) {
         level.sweep_slots();
+        self.sweep_records(level, |_| true);
+    }
+
+    fn sweep_records(&self, level: &Level, concerns: impl Fn(Token) -> bool) {
         let tied_to = level.slice.layout.anchor.load(Acquire);
         if tied_to != 0
             && let Some(anchor) = self.anchor().filter(|anchor| anchor.identity == tied_to && anchor.is_open())
         {
-            level.slice.layout.account.sweep_records(|token| anchor.is_held(Token(token)));
+            level.slice.layout.account.sweep_records(|token| !concerns(Token(token)) || anchor.is_held(Token(token)));
         }
     }
 
@@ -198,11 +202,14 @@ impl Member {
         self.on(card).for_each(|(level, at)| level.slice.layout.account.refund(level.slot, at, bytes));
     }
 
-    /// Charges memory to the slice for as long as `token` is held, which it must be now. If this succeeds, the caller
-    /// refunds its own charge for the same memory.
-    pub fn publish(&self, card: Uuid, bytes: u64, token: Token) -> bool {
-        let Some(anchor) = self.anchor() else { return false };
-        self.on(card).all(|(level, at)| {
+    /// Charges memory to the slice for as long as anybody holds `token`, and holds it. The caller then refunds its own
+    /// charge for the same memory.
+    pub fn publish(&self, card: Uuid, bytes: u64, token: Token) -> Option<Hold<'_>> {
+        let anchor = self.anchor()?;
+        // Earlier memory may have had this token, and would seem to be held again.
+        self.levels.iter().for_each(|level| self.sweep_records(level, |other| other == token));
+        let hold = anchor.hold(token)?;
+        let published = self.on(card).all(|(level, at)| {
             let layout = &level.slice.layout;
             let (Ok(tied_to) | Err(tied_to)) = layout.anchor.compare_exchange(0, anchor.identity, AcqRel, Acquire);
             let record = Record::new(at, bytes, token.0).filter(|_| [0, anchor.identity].contains(&tied_to));
@@ -212,7 +219,8 @@ impl Member {
                 self.sweep(level);
             }
             position.is_some()
-        })
+        });
+        published.then_some(hold)
     }
 
     /// Charges GPU time.

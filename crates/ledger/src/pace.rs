@@ -13,13 +13,13 @@ use crate::Share;
 pub const MICROSECOND: u64 = 1000;
 pub const MILLISECOND: u64 = 1000 * MICROSECOND;
 /// Work in flight is sampled once in each tick.
-pub const TICK: u64 = 500 * MICROSECOND;
+pub const TICK: u64 = 250 * MICROSECOND;
 /// A slice that rests earns credit for this long.
 const MAX_CREDIT: u64 = 100 * MILLISECOND;
 /// Bounds the pause after a kernel that ran for hours.
 const MAX_DEBT: u64 = 60_000 * MILLISECOND;
 /// How long the news of a stalled stream holds, unless its process repeats it.
-const STALL_NEWS: u64 = 4 * TICK;
+const STALL_NEWS: u64 = 2 * MILLISECOND;
 /// A process that was stopped, and then finds its work done, is charged at most this for the time between.
 const MAX_UNSEEN: u64 = 100 * MILLISECOND;
 const PERIOD: u64 = 250 * MILLISECOND;
@@ -87,9 +87,12 @@ impl Sampling {
         let before = std::mem::replace(self, Self { tick, activity });
         let unseen = (before.tick + 1) * TICK..tick * TICK;
         match (before.activity, activity) {
-            (Some(_), Some(activity)) => Some(Sample { span: unseen.start..unseen.end + TICK, activity }),
+            (Some(_), Some(activity)) => {
+                let start = activity.since.saturating_sub(MAX_UNSEEN).max(unseen.start);
+                Some(Sample { span: start..unseen.end + TICK, activity })
+            }
             (None, Some(activity)) => {
-                let start = activity.since.max(unseen.start).min(unseen.end);
+                let start = (next_tick(before.tick, activity.since) * TICK).min(unseen.end);
                 Some(Sample { span: start..unseen.end + TICK, activity })
             }
             (Some(activity), None) if !unseen.is_empty() => {
@@ -154,6 +157,10 @@ impl Meter {
 #[derive(Default)]
 pub struct Gate {
     opens_at: AtomicU64,
+    /// The end of the last tick that was charged, and `opens_at` before that. A tick is charged whole, so the charge
+    /// counts only once it is over: closing the gate sooner would take time that has been paid for.
+    charged_until: AtomicU64,
+    opened_at: AtomicU64,
     opens_beside_stall_at: AtomicU64,
     stalled_until: AtomicU64,
     stalled_lane: AtomicU64,
@@ -188,6 +195,9 @@ impl Gate {
     pub fn charge(&self, meter: &Meter, share: Share, sample: &Sample) {
         let (busy, paid_at) = meter.all.charge(&sample.span, share);
         meter.note(sample.span.start, busy);
+        if self.charged_until.fetch_max(sample.span.end, Relaxed) < sample.span.end {
+            self.opened_at.store(self.opens_at.load(Relaxed), Relaxed);
+        }
         self.opens_at.fetch_max(paid_at, Relaxed);
         if let Some(lane) = sample.activity.stalled_lane {
             self.stalled_lane.store(lane, Relaxed);
@@ -200,7 +210,8 @@ impl Gate {
 
     #[inline]
     pub fn outlook(&self, now: u64, share: Share, lane: u64) -> Outlook {
-        let opens_at = self.opens_at.load(Relaxed);
+        let opens_at =
+            if now < self.charged_until.load(Relaxed) { &self.opened_at } else { &self.opens_at }.load(Relaxed);
         if opens_at <= now {
             return Outlook { credit: share.of((now - opens_at).min(MAX_CREDIT)), ..Outlook::FREE };
         }

@@ -1,13 +1,13 @@
 //! How a process learns from its environment which slice it is in.
 
 use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::str::FromStr;
 
-use crate::{Error, Folder, Limits, Name, Slice};
+use crate::{Address, Error, Folder, Limits, Name, Slice};
 
-/// The file of the slice. `gpuslice run` sets it, and it overrides the others.
+/// The address of the slice. `gpuslice run` sets it, and it overrides the others.
 pub const SLICE: &str = "GPUSLICE_SLICE";
 pub const MEMORY: &str = "GPUSLICE_MEMORY";
 pub const COMPUTE: &str = "GPUSLICE_COMPUTE";
@@ -52,15 +52,17 @@ impl Setting {
         })
     }
 
-    /// The file of a slice that `gpuslice run` has made.
-    pub fn file(&self) -> Option<PathBuf> {
-        self.get(SLICE).map(PathBuf::from)
+    /// Whether `gpuslice run` has made the slice.
+    pub fn is_made(&self) -> bool {
+        self.get(SLICE).is_some()
     }
 
     /// Enters the slice. One that the variables only describe is made by the first process to need it.
     pub fn enter(&self) -> Result<Slice, Error> {
-        if let Some(file) = self.file() {
-            return Slice::open(&file);
+        if let Some(text) = self.get(SLICE) {
+            let problem = "was not set by `gpuslice run`; unset it".into();
+            let malformed = Error::Malformed { what: SLICE, text: text.to_string_lossy().into(), problem };
+            return Slice::open(&Address::parse(text.as_bytes()).ok_or(malformed)?);
         }
         let limits = Limits { memory: self.parsed(MEMORY)?, compute: self.parsed(COMPUTE)? };
         let name = self.parsed(NAME)?.map_or_else(container_name, Ok)?;

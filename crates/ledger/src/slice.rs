@@ -3,15 +3,18 @@
 //! Every process of a slice holds a shared lock in [`MEMBERS`], so a slice runs while any lock is there. Only the holder
 //! of an exclusive lock on the whole range, which proves that the slice has ended, may rewrite or remove the file.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{File, OpenOptions, Permissions};
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::IntoRawFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FallocateFlags, fallocate};
+use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::geteuid;
 use uuid::Uuid;
 
@@ -33,8 +36,30 @@ pub struct Terms {
     pub limits: Limits,
     /// Each card with its total memory. With none, the slice may use any.
     pub cards: Vec<(Uuid, u64)>,
-    /// The file of the slice that this one is inside, whose limits hold too.
-    pub parent: Option<PathBuf>,
+    /// Whether the machine has other cards, or numbers these differently.
+    pub hides_cards: bool,
+    /// The slice that this one is inside, whose limits hold too.
+    pub parent: Option<Address>,
+}
+
+/// Names one slice for good: a later slice may have the same file, but not the same serial number.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    pub serial: u64,
+    pub path: PathBuf,
+}
+
+impl Address {
+    /// `SERIAL:PATH`.
+    pub fn text(&self) -> OsString {
+        [format!("{:x}:", self.serial).as_ref(), self.path.as_os_str()].into_iter().collect()
+    }
+
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (serial, path) = text.split_at(text.iter().position(|&byte| byte == b':')?);
+        let serial = u64::from_str_radix(str::from_utf8(serial).ok()?, 16).ok()?;
+        Some(Self { serial, path: OsStr::from_bytes(&path[1..]).into() })
+    }
 }
 
 /// A slice that this process is in. It stays running while this value lives.
@@ -48,7 +73,12 @@ pub struct Slice {
 pub fn open_file(path: &Path, write: bool) -> io::Result<File> {
     let file =
         OpenOptions::new().read(true).write(write).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(io::Error::other("not a regular file")) }
+    if file.metadata()?.is_file() { out_of_the_way(file) } else { Err(io::Error::other("not a regular file")) }
+}
+
+/// Moves a descriptor clear of the numbers that scripts redirect, and of standard output where that was closed.
+fn out_of_the_way(file: File) -> io::Result<File> {
+    Ok(fcntl_dupfd_cloexec(&file, 100).or_else(|_| fcntl_dupfd_cloexec(&file, 3))?.into())
 }
 
 /// Repeats a step that found somebody else in the middle of setting up or removing the file.
@@ -102,7 +132,12 @@ impl Slice {
     }
 
     /// Enters the slice that the process was started in. It may be all that is left of it, fresh from an `exec`.
-    pub fn open(path: &Path) -> Result<Self, Error> {
+    pub fn open(address: &Address) -> Result<Self, Error> {
+        let slice = Self::open_path(&address.path)?;
+        if slice.address() == *address { Ok(slice) } else { Err(Error::NotRunning(slice.path)) }
+    }
+
+    fn open_path(path: &Path) -> Result<Self, Error> {
         persist(path, || match open_file(path, true) {
             Ok(file) => Self::try_enter(file, path),
             Err(error) if error.kind() == ErrorKind::NotFound => Err(Error::NotRunning(path.into())),
@@ -115,7 +150,7 @@ impl Slice {
         folder.check()?;
         let path = std::path::absolute(folder.file(name)).map_err(Error::storage(folder.path()))?;
         match open_file(&path, false) {
-            Ok(file) if locks::held(&file, MEMBERS) => Self::open(&path),
+            Ok(file) if locks::held(&file, MEMBERS) => Self::open_path(&path),
             _ => Err(Error::NotRunning(path)),
         }
     }
@@ -123,7 +158,10 @@ impl Slice {
     fn try_create(path: &Path, mode: u32, terms: &Terms) -> Result<Attempt, Error> {
         let failed = |error| Error::storage(path)(error);
         let file = match OpenOptions::new().read(true).write(true).create_new(true).mode(mode).open(path) {
-            Ok(file) => file.set_permissions(Permissions::from_mode(STICKY | mode)).map(|()| file).map_err(failed)?,
+            Ok(file) => file
+                .set_permissions(Permissions::from_mode(STICKY | mode))
+                .and_then(|()| out_of_the_way(file))
+                .map_err(failed)?,
             Err(error) if error.kind() == ErrorKind::AlreadyExists => match open_file(path, true) {
                 Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Attempt::Again),
                 // Another user may be between making the file and opening it to all.
@@ -206,19 +244,25 @@ impl Slice {
 
     /// Keeps the slice running through `exec`, even into a static program, by a descriptor that is left open.
     pub fn stay_through_exec(&self) -> Result<(), Error> {
-        /// Clear of the numbers that shell scripts redirect.
-        const HIGH: i32 = 100;
         let hold = || {
-            let file = rustix::io::fcntl_dupfd_cloexec(open_file(&self.path, false)?, HIGH)?;
+            let file = open_file(&self.path, false)?;
             locks::take(&file, Mode::Shared, locks::byte(MEMBERS.start))?;
-            rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty())?;
+            fcntl_setfd(&file, FdFlags::empty())?;
             io::Result::Ok(file.into_raw_fd())
         };
         hold().map(drop).map_err(Error::storage(&self.path))
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn address(&self) -> Address {
+        Address { serial: self.layout.serial(), path: self.path.clone() }
+    }
+
+    pub fn hides_cards(&self) -> bool {
+        self.layout.hides_cards()
     }
 
     pub fn name(&self) -> String {

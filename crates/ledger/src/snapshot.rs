@@ -56,6 +56,10 @@ impl Snapshot {
             compute_limit: copy.limits().compute,
             compute_used: copy.cap().map(|_| copy.cards[at].meter.recent_percent(now)),
         });
-        Ok(Some(Self { pids, parent: copy.parent().and_then(|path| Name::of_file(&path)), cards: cards.collect() }))
+        Ok(Some(Self {
+            pids,
+            parent: copy.parent().and_then(|parent| Name::of_file(&parent.path)),
+            cards: cards.collect(),
+        }))
     }
 }

@@ -63,11 +63,8 @@ impl Allocation {
         match &*backing {
             Backing::Shared(hold) => Some(hold.token()),
             Backing::Own(charge) => {
-                let hold = charge.member.anchor()?.hold(token)?;
-                charge.member.publish(charge.card, charge.bytes, token).then(|| {
-                    *backing = Backing::Shared(hold);
-                    token
-                })
+                *backing = Backing::Shared(charge.member.publish(charge.card, charge.bytes, token)?);
+                Some(token)
             }
         }
     }

@@ -80,6 +80,22 @@ impl Next {
     }
 }
 
+/// The handle of a library, if the program has loaded it. From then on it stays loaded.
+pub fn loaded(library: &CStr) -> Option<*mut c_void> {
+    // SAFETY: this loads nothing. A failure's message is dropped, since the program did not cause it.
+    unsafe {
+        let handle = libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        libc::dlerror();
+        (!handle.is_null()).then_some(handle)
+    }
+}
+
+/// AddressSanitizer refuses to start behind another preloaded library, in case that one replaces `malloc`. We do not.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
+
 /// Starts a thread that none of the program's signals are delivered to.
 pub fn spawn_deaf(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     // SAFETY: a `sigset_t` is plain bits, and both sets outlive the calls.

@@ -25,8 +25,8 @@ pub struct Process {
 /// Keeps the slice running while this process lives. A fault is left for the first use of a GPU to report, so that a
 /// shell still works in a broken slice.
 pub fn stay_in_slice() {
-    if let Some(file) = SETTING.as_ref().and_then(Setting::file)
-        && let Ok(chain) = Slice::open(&file).and_then(Slice::with_ancestors)
+    if let Some(setting) = SETTING.as_ref().filter(|setting| setting.is_made())
+        && let Ok(chain) = setting.enter().and_then(Slice::with_ancestors)
     {
         chain.into_iter().for_each(Slice::stay);
     }

@@ -1,1 +1,84 @@
+//! The preload library leaves its host as it was.
 
+use std::process::Command;
+
+use crate::support::{GIB, Machine, OUT_OF_MEMORY, Tenant, build, stdout};
+
+#[test]
+fn dlsym_and_errno_are_as_they_are_outside() {
+    let machine = Machine::simulated();
+    let libraries = [1, 2, 3].map(|layer| {
+        build::compile(&format!("liblayer{layer}.so"), &format!("-shared -fPIC -DLAYER={layer} lookups.c"))
+    });
+    let program = build::compile("lookups", "lookups.c -L. -Wl,--no-as-needed -llayer1 -llayer2");
+    let outside = stdout(Command::new(&program).arg(&libraries[2]));
+    assert!(outside.contains("next: 21 21\n") && outside.contains("cuInit: error 0, gives 33\n"), "{outside}");
+    let mut inside = machine.preloaded(program, &[("GPUSLICE_MEMORY", "1GiB")]);
+    assert_eq!(stdout(inside.arg(&libraries[2])), outside);
+}
+
+#[test]
+fn a_library_that_stands_in_for_the_driver_still_loads_it() {
+    let machine = Machine::simulated();
+    build::compile("liblazy.so", "-shared -fPIC -DLIBRARY lazy.c");
+    assert_eq!(stdout(&mut machine.run("--memory 1GiB", build::compile("lazy", "lazy.c -L. -llazy"))), "0\n");
+}
+
+#[test]
+fn a_program_that_uses_no_gpu_gets_no_thread_and_no_driver() {
+    let machine = Machine::simulated();
+    let facts =
+        stdout(machine.run("--memory 1GiB --compute 30%", "cat").args(["/proc/self/status", "/proc/self/maps"]));
+    assert!(facts.contains("libgpuslice_preload.so") && facts.contains("Threads:\t1\n") && !facts.contains("libcuda"));
+}
+
+#[test]
+fn a_child_keeps_its_own_variables_and_preloads_however_many() {
+    let machine = Machine::simulated();
+    for count in [1, 5000] {
+        let own: Vec<_> = (0..count).map(|at| format!("V{at}=x")).collect();
+        let mut command = machine.run("", "env");
+        let seen =
+            stdout(command.args(["-i", "LD_PRELOAD=libm.so.6", "GPUSLICE_SLICE="]).args(&own).arg("/usr/bin/env"));
+        let seen: Vec<_> = seen.lines().collect();
+        assert_eq!(seen[..count], own);
+        let [slice, preload] = seen[count..] else { panic!("{:?}", &seen[count..]) };
+        assert!(
+            slice.ends_with("/env-1.slice") && preload.ends_with("/libgpuslice_preload.so:libm.so.6"),
+            "{slice} {preload}"
+        );
+    }
+}
+
+#[test]
+fn a_static_launchers_children_are_metered() {
+    let machine = Machine::simulated();
+    let mut command = machine.run("--memory 1GiB", build::compile("launcher", "-static launcher.c"));
+    assert_eq!(Tenant::open(command.arg(build::tenant())).must("info")[1], GIB);
+}
+
+#[test]
+fn a_program_with_a_sanitizer_starts() {
+    let machine = Machine::simulated();
+    let mut command = machine.run("--memory 1GiB", build::compile("sanitized", "-fsanitize=address launcher.c"));
+    assert_eq!(stdout(command.args(["/bin/echo", "fine"])), "fine\n");
+}
+
+#[test]
+fn output_to_a_closed_descriptor_does_not_reach_the_slice() {
+    let machine = Machine::simulated();
+    let mut witness = machine.tenant("--memory 1GiB --name quiet");
+    let mut command = machine.run("--join quiet", "sh");
+    stdout(command.args(["-c", "exec $0 'open 0' info info info 0<&- >&- 2>&-"]).arg(build::tenant()));
+    assert_eq!(witness.status("take plain 1024"), OUT_OF_MEMORY);
+    assert_eq!(machine.list().len(), 1);
+}
+
+#[test]
+fn exit_from_a_signal_handler_does_not_hang() {
+    let machine = Machine::simulated();
+    for round in 0..40 {
+        let mut tenant = machine.tenant("--compute 90%");
+        assert_eq!(tenant.exit_status(&format!("alarm {}\nbusy kernel 0 100000000 100", 2000 + 100 * round)), 7);
+    }
+}

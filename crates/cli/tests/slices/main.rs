@@ -3,7 +3,7 @@
 //! Those under `any_card` run on the simulator, or on the machine's first GPU if `GPUSLICE_TEST_GPU` is set.
 
 mod any_card {
-    mod compute;
+    pub mod compute;
     mod conformance;
     mod memory;
     mod reach;

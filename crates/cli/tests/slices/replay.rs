@@ -9,7 +9,8 @@ const RECORDING: &str = include_str!("recordings/h100-driver-580.txt");
 /// Every route that passes the meter, each followed by a query.
 const SCRIPT: &str = "open 0, take plain 128, drop, take odd 8, take async 128, drop, take pool 64, take graph 64, \
                       take array 128, drop, take stack 0, take host 64, take mapped 128, drop, take exported 128, \
-                      take plain 2, drop, drop, share handle 64, drop, take context 0, drop, nvml 0";
+                      take plain 2, drop, drop, share handle 64, drop, share handle 64, drop, \
+                      share descriptor 64, drop, take context 0, drop, nvml 0";
 
 /// Gives the lines that `c/replay.c` prints.
 fn replay(recording: &str, quota: &str) -> Vec<String> {

@@ -88,6 +88,7 @@ macro_rules! cuda_calls {
             cuDevicePrimaryCtxRelease_v2(device: Ordinal);
             cuDevicePrimaryCtxGetState(device: Ordinal, flags: *mut u32, active: *mut i32);
             cuCtxFromGreenCtx(context: *mut Handle, green: Handle);
+            cuCtxGetCurrent(context: *mut Handle);
             cuCtxSetCurrent(context: Handle);
             cuCtxPushCurrent_v2(context: Handle);
             cuCtxPopCurrent_v2(context: *mut Handle);

@@ -1,5 +1,6 @@
 //! Hooks on starting CUDA, and on the birth and death of contexts. This is where a slice fails closed.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +13,7 @@ use gpuslice_ledger::{Bytes, MAX_CARDS, Member, Uuid};
 use super::Word;
 use super::hook::driver;
 use super::streams::card_of;
-use crate::guest::{lock, stop};
+use crate::guest::{loaded, lock, stop};
 use crate::process::Process;
 
 /// That of driver 535.
@@ -23,6 +24,11 @@ pub struct Contexts {
     /// Whether the program reaches CUDA through our hooks.
     hooked: AtomicBool,
     primaries: Mutex<BTreeMap<Ordinal, Handle>>,
+}
+
+thread_local! {
+    /// Whether this thread is making a context through a hook.
+    static CREATING: Cell<bool> = const { Cell::new(false) };
 }
 
 hooks! {
@@ -45,7 +51,7 @@ hooks! {
             })
         })
     }
-    cuCtxDestroy cuCtxDestroy_v2(context: Handle) => { |_, native| destroy(|_| Some(context), native) }
+    cuCtxDestroy cuCtxDestroy_v2 cuCtxDetach(context: Handle) => { |_, native| destroy(|_| Some(context), native) }
     cuDevicePrimaryCtxRelease cuDevicePrimaryCtxRelease_v2(device: Ordinal) => { |_, native| destroy(|_| None, native) }
     cuDevicePrimaryCtxReset cuDevicePrimaryCtxReset_v2(device: Ordinal) => {
         |_, native| destroy(|process| lock(&process.cuda.contexts.primaries).get(&device).copied(), native)
@@ -69,7 +75,8 @@ fn initialise(native: impl Fn() -> Status) -> Status {
             if unsafe { api.cuDriverGetVersion(&mut version) } == SUCCESS && version < OLDEST_CUDA {
                 stop("this NVIDIA driver is too old to be metered; install 535 or later");
             }
-            process.member.slice().cards().inspect(|cards| hide_other_cards(cards));
+            let slice = process.member.slice();
+            slice.cards().filter(|_| slice.hides_cards()).inspect(|cards| hide_other_cards(cards));
         });
     }
     native()
@@ -80,14 +87,19 @@ fn hide_other_cards(cards: &[Uuid]) {
     let asked = std::env::var(VISIBLE_DEVICES);
     let shown = visibility(&asked.as_ref().map_or_else(|_| cards.to_vec(), |asked| visible_cards(asked, cards)));
     if asked.as_ref() != Ok(&shown) {
-        // SAFETY: this is `setenv`, which the driver itself calls. glibc never frees a value that a thread may be reading.
+        // SAFETY: this is `setenv`, which the driver calls too. It is reached only after the program has changed this
+        // variable itself, and glibc never frees a value that another thread may be reading.
         unsafe { std::env::set_var(VISIBLE_DEVICES, shown) };
     }
 }
 
-/// Called when the meter sees a context being made. If CUDA is making it unseen by the hooks, launches are unseen too.
+/// Called when the meter sees a context being made. If CUDA or OpenCL is making it past the hooks, its launches will
+/// pass them too. Graphics contexts are let be.
 pub fn check_hooked(process: &Process) {
-    if !process.cuda.contexts.hooked.load(Relaxed) && process.member.has_cap() && driver().is_some() {
+    // SAFETY: the output is a live local. The call reads only the calling thread's state.
+    let is_running = |api: &Api| unsafe { api.cuCtxGetCurrent(&mut 0) } != NOT_INITIALIZED;
+    let unhooked_cuda = || !process.cuda.contexts.hooked.load(Relaxed) && driver().is_some_and(is_running);
+    if !CREATING.get() && process.member.has_cap() && (unhooked_cuda() || loaded(c"libnvidia-opencl.so.1").is_some()) {
         stop(
             "this program reaches the GPU past the CUDA driver API (as OpenCL and RTLD_DEEPBIND do), so its compute \
              cannot be capped; run it with a memory quota only",
@@ -101,7 +113,9 @@ fn create(device: Ordinal, native: impl FnOnce() -> Status) -> Status {
     let (member, meter) = (&process.member, &process.cuda.meter);
     check_card(member, api, device, card);
     let (was_empty, overflows) = (member.own_use(card) == 0, meter.lone_overflows());
+    CREATING.set(true);
     let status = native();
+    CREATING.set(false);
     if status == SUCCESS && member.has_quota() && !meter.has_seen_memory() {
         stop(
             "a context was made, but the memory meter saw nothing (as under WSL2, MPS or RTLD_DEEPBIND), so the quota \

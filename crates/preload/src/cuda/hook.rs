@@ -10,6 +10,7 @@ use gpuslice_driver::cuda::Api;
 
 use super::all_hooks;
 use crate::dlsym;
+use crate::guest::loaded;
 
 /// Exports hooks, and lists them in `HOOKS`. A row is `names (arguments) => { |hook, native| body }`, in which
 /// `native()` makes the caller's own call to the driver.
@@ -32,10 +33,11 @@ macro_rules! hooks {
 
             #[unsafe(export_name = stringify!($name))]
             unsafe extern "C" fn entry($($argument: $type),*) -> Status {
-                // SAFETY: the address is null, or that of the driver's function with this signature.
-                let Some(native) = (unsafe { std::mem::transmute::<*mut std::ffi::c_void, Option<Entry>>(HOOK.native()) })
-                else {
-                    return NOT_FOUND;
+                // SAFETY: the address is null, or that of a function of this name, and so with this signature.
+                let typed = |address| unsafe { std::mem::transmute::<*mut std::ffi::c_void, Option<Entry>>(address) };
+                let Some(native) = typed(HOOK.native()) else {
+                    // SAFETY: the arguments are the caller's own.
+                    return typed(HOOK.stand_in()).map_or(NOT_FOUND, |stand_in| unsafe { stand_in($($argument),*) });
                 };
                 // SAFETY: the arguments are the caller's own.
                 let $native = move || unsafe { native($($argument),*) };
@@ -72,6 +74,13 @@ impl Hook {
         self.address.load(Relaxed)
     }
 
+    /// A library's own function of this name, which our export hides. Typically it loads the driver, and calls on.
+    #[cold]
+    pub fn stand_in(&self) -> *mut c_void {
+        // SAFETY: `RTLD_NEXT` is a valid handle.
+        driver().map_or_else(|| unsafe { dlsym::native(libc::RTLD_NEXT, self.name) }, |_| null_mut())
+    }
+
     /// Null if the driver is not loaded, or lacks this function.
     #[inline]
     pub fn native(&self) -> *mut c_void {
@@ -92,14 +101,12 @@ pub fn driver() -> Option<&'static Api> {
 
 #[cold]
 fn bind_driver() -> Option<Api> {
-    // SAFETY: this loads nothing, and the handle is never closed, so what is found through it stays valid.
+    let library = loaded(c"libcuda.so.1")?;
+    // SAFETY: the handle is the driver's, and is never closed. The messages about calls that it lacks are dropped.
     unsafe {
-        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
-        let api = (!library.is_null()).then(|| {
-            all_hooks().for_each(|hook| hook.native.store(dlsym::native(library, hook.name), Relaxed));
-            Api::resolve(|name| dlsym::native(library, name))
-        });
+        all_hooks().for_each(|hook| hook.native.store(dlsym::native(library, hook.name), Relaxed));
+        let api = Api::resolve(|name| dlsym::native(library, name));
         libc::dlerror();
-        api
+        Some(api)
     }
 }

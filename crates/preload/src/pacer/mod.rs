@@ -2,6 +2,7 @@
 
 mod sampler;
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::mpsc::{Sender, channel};
@@ -56,6 +57,8 @@ struct Lane {
     card: Uuid,
     /// The time of the last launch that had no marker.
     flooded_at: AtomicU64,
+    /// Whether it has gone with its context.
+    gone: AtomicBool,
     state: Mutex<LaneState>,
 }
 
@@ -75,6 +78,7 @@ pub struct Pacer {
     contexts: RwLock<()>,
     /// Any stream may join a capture, and a query would then spoil it. So while there is one, every launch is marked.
     captures: AtomicUsize,
+    lanes_sampled: AtomicUsize,
     closed: AtomicBool,
 }
 
@@ -97,29 +101,35 @@ impl Pacer {
         work: &Work,
         launch: impl FnOnce() -> bool,
     ) -> Result<(), NoMarker> {
-        let Some(lane) = self.lane::<S>(work) else {
+        // Atomic instructions are slow next to a launch, so a thread keeps its last lane at hand.
+        thread_local!(static LAST: Cell<Option<(u64, Arc<Lane>)>> = const { Cell::new(None) });
+        let last = LAST.try_with(Cell::take).ok().flatten();
+        let last = last.filter(|(id, lane)| *id == work.stream_id && !lane.gone.load(Relaxed));
+        let Some(lane) = last.map(|(_, lane)| lane).or_else(|| self.lane::<S>(work)) else {
             // The driver knows no such stream, and will say so.
             launch();
             return Ok(());
         };
         let (marker, admitted) = self.admit::<S>(member, &lane, work)?;
         let queued = launch();
-        let state = &mut *lock(&lane.state);
-        if queued && marker.map_or_else(|| !self.is_capturing(), |marker| S::place(marker, work.stream)) {
-            // The first launch of a kernel loads it, which is no time on the card.
-            let now = if state.backlog.busy_since().is_some() { admitted } else { pace::now() };
-            state.backlog.push(marker, work.key, now);
-            self.have_sampled::<S>(member, &lane, state);
-        } else {
-            state.backlog.spare.extend(marker);
+        if let Some(marker) = marker {
+            let state = &mut *lock(&lane.state);
+            if queued && S::place(marker, work.stream) {
+                // The first launch of a kernel loads it, which is no time on the card.
+                let now = if state.backlog.busy_since().is_some() { admitted } else { pace::now() };
+                state.backlog.push(Some(marker), work.key, now);
+                self.have_sampled::<S>(member, &lane, state);
+            } else {
+                state.backlog.spare.push(marker);
+            }
         }
         if work.blocking {
-            state.backlog.end_blocking_call();
+            lock(&lane.state).backlog.end_blocking_call();
         }
+        let _ = LAST.try_with(|last| last.set(Some((work.stream_id, lane))));
         Ok(())
     }
 
-    #[inline]
     fn lane<S: Streams>(&self, work: &Work) -> Option<Arc<Lane>> {
         let known = self.lanes().get(&work.stream_id).cloned();
         known.or_else(|| {
@@ -131,13 +141,14 @@ impl Pacer {
                 context,
                 card,
                 flooded_at: 0.into(),
+                gone: false.into(),
                 state: Mutex::default(),
             });
             Some(self.lanes_mut().entry(work.stream_id).or_insert(lane).clone())
         })
     }
 
-    /// Gives the marker for the launch, if it is to have one, and the time.
+    /// Gives the marker for the launch, and the time. A launch that needs no marker is put in the backlog at once.
     #[inline]
     fn admit<S: Streams>(
         &'static self,
@@ -156,15 +167,21 @@ impl Pacer {
                 S::unobtrusively(|| backlog.make_room(now, S::finished));
                 verdict = backlog.verdict(now, outlook);
             }
+            if verdict == Verdict::Go && backlog.is_venture(work.key) && self.is_spread_thin(now - arrived) {
+                verdict = Verdict::Crowded;
+            }
             if verdict == Verdict::Go || backlog.force(now) {
                 let marked = backlog.wants_marker(work.key, now) || !S::is_shared(lane.stream) || self.is_capturing();
                 let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
                 let marker = marked.then(take).transpose()?;
                 if !marked {
                     lane.flooded_at.store(now, Relaxed);
+                    backlog.push(None, work.key, now);
                 }
                 if work.blocking {
                     backlog.begin_blocking_call(now);
+                }
+                if !marked || work.blocking {
                     self.have_sampled::<S>(member, lane, &mut state);
                 }
                 return Ok((marker, now));
@@ -186,9 +203,16 @@ impl Pacer {
                 }
                 sender
             });
+            self.lanes_sampled.fetch_add(1, Relaxed);
             // The sampler is gone only when the process is exiting.
             let _ = sampler.send(lane.clone());
         }
+    }
+
+    /// A new stream for each task would get round the limit on one stream's queue, so those wait for a while too.
+    fn is_spread_thin(&self, waited: u64) -> bool {
+        const MANY_LANES: usize = 8;
+        self.lanes_sampled.load(Relaxed) >= MANY_LANES && waited < 5 * MILLISECOND
     }
 
     fn is_capturing(&self) -> bool {
@@ -220,17 +244,25 @@ impl Pacer {
 
     /// Runs `destroy` while the sampler keeps off the driver. It gives the contexts that are gone afterwards.
     pub fn destroying_contexts(&self, destroy: impl FnOnce() -> Vec<Handle>) {
+        if self.closed.load(Relaxed) {
+            return drop(destroy());
+        }
         let _alone = self.contexts.write();
         let gone = destroy();
         for (_, lane) in self.lanes_mut().extract_if(|_, lane| gone.contains(&lane.context)) {
+            lane.gone.store(true, Relaxed);
             lock(&lane.state).backlog.abandon();
         }
     }
 
-    /// Returns once the sampler has made its last call to the driver.
+    /// Waits for the sampler's last call to the driver, though not for long: where a signal handler has called `exit`,
+    /// the sampler may be waiting for a lock of this very thread.
     pub fn close(&self) {
         self.closed.store(true, Relaxed);
-        drop(self.contexts.write());
+        let deadline = pace::now() + 100 * MILLISECOND;
+        while self.contexts.try_write().is_err() && pace::now() < deadline {
+            std::thread::sleep(Duration::from_nanos(pace::TICK));
+        }
     }
 }
 

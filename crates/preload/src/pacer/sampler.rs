@@ -13,8 +13,8 @@ use gpuslice_ledger::{Member, Uuid};
 use super::{Lane, Pacer, Streams};
 use crate::guest::lock;
 
-/// After this many idle ticks the thread sleeps until the next launch.
-const TICKS_AWAKE: u32 = 200;
+/// After this many idle ticks the thread sleeps until the next launch, which then has to wake it.
+const TICKS_AWAKE: u32 = 8;
 /// A stream may end with work still queued, or with its thread. So idle lanes are dropped when there are more than this.
 const MAX_IDLE_LANES: usize = 256;
 
@@ -39,6 +39,7 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<L
             let (activity, in_flight) = look::<S>(lane, member, may_query.is_ok());
             let on_card = &mut cards.entry(lane.card).or_default().1;
             *on_card = on_card.take().into_iter().chain(activity).reduce(Activity::and);
+            pacer.lanes_sampled.fetch_sub(usize::from(!in_flight), Relaxed);
             in_flight
         });
         if may_query.is_ok() {

@@ -1,6 +1,6 @@
 //! The state of the simulated driver, and the way in that every call takes.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::sync::atomic::AtomicU32;
@@ -88,9 +88,9 @@ fn lock() -> MutexGuard<'static, Driver> {
     DRIVER.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// One call in progress, which has the driver to itself except while it waits.
+/// One call in progress, which has the driver to itself from its first use of it, except while it waits.
 pub struct Call {
-    driver: Option<MutexGuard<'static, Driver>>,
+    driver: OnceCell<MutexGuard<'static, Driver>>,
     per_thread: bool,
 }
 
@@ -102,7 +102,7 @@ pub fn enter(name: &str, body: impl FnOnce(&mut Call) -> Outcome) -> Status {
     }
     simulated::fault(name).unwrap_or_else(|| {
         let per_thread = name.ends_with("_ptsz") || name.ends_with("_ptds");
-        body(&mut Call { driver: Some(lock()), per_thread }).err().unwrap_or(SUCCESS)
+        body(&mut Call { driver: OnceCell::new(), per_thread }).err().unwrap_or(SUCCESS)
     })
 }
 
@@ -119,13 +119,14 @@ impl std::ops::Deref for Call {
     type Target = Driver;
 
     fn deref(&self) -> &Driver {
-        self.driver.as_ref().expect("held outside `wait`")
+        self.driver.get_or_init(lock)
     }
 }
 
 impl std::ops::DerefMut for Call {
     fn deref_mut(&mut self) -> &mut Driver {
-        self.driver.as_mut().expect("held outside `wait`")
+        self.driver.get_or_init(lock);
+        self.driver.get_mut().expect("just locked")
     }
 }
 
@@ -245,9 +246,8 @@ impl Call {
             if self.engine.reached(progress) {
                 return self.engine.fault.map_or(Ok(()), Err);
             }
-            self.driver = None;
+            self.driver.take();
             std::thread::sleep(due.map_or(Duration::ZERO, |due| due - Instant::now()));
-            self.driver = Some(lock());
         }
     }
 

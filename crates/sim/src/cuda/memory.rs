@@ -5,7 +5,8 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use gpuslice_driver::cuda::abi::*;
@@ -22,7 +23,7 @@ pub struct Block {
     pub object: Object,
     contents: MmapRaw,
     /// Locked while any process uses it.
-    shared_file: std::sync::OnceLock<File>,
+    shared_file: OnceLock<File>,
 }
 
 fn shared_path(id: u32) -> Outcome<PathBuf> {
@@ -172,11 +173,11 @@ impl AddressSpace {
     }
 
     /// A word that kernels, of other processes too, and the host may use at once.
-    pub fn word(&self, address: u64) -> Outcome<&std::sync::atomic::AtomicU32> {
+    pub fn word(&self, address: u64) -> Outcome<&AtomicU32> {
         match self.find(address).and(self.resolve(address, 4).ok()) {
-            // SAFETY: the word is aligned and lies in a block, which `self` keeps alive.
             Some((host, 4)) if address.is_multiple_of(4) => {
-                Ok(unsafe { std::sync::atomic::AtomicU32::from_ptr(host.cast()) })
+                // SAFETY: the word is aligned and lies in a block, which `self` keeps alive.
+                Ok(unsafe { AtomicU32::from_ptr(host.cast()) })
             }
             _ => Err(ILLEGAL_ADDRESS),
         }

@@ -79,6 +79,16 @@ fn a_program_that_never_synchronizes_is_held() {
 }
 
 #[test]
+fn a_new_stream_for_each_task_is_held() {
+    let machine = Machine::any();
+    let mut tenant = machine.tenant("--compute 20%");
+    warm(&mut tenant, &["kernel"]);
+    let start = Instant::now();
+    tenant.must("streams 64 20");
+    assert!(start.elapsed() > Duration::from_millis(200), "{:?}", start.elapsed());
+}
+
+#[test]
 fn a_capture_beside_running_work_succeeds() {
     let machine = Machine::any();
     let mut tenant = machine.tenant("--compute 60%");

@@ -54,3 +54,13 @@ fn a_driver_that_is_bound_past_the_meter_stops_the_program() {
     let refusal = machine.refusal(machine.run("--memory 1GiB", build::tenant()).arg("open 0").envs([blinding]));
     assert!(refusal.starts_with("78 gpuslice: a context was made, but the memory meter saw nothing"), "{refusal}");
 }
+
+#[test]
+fn a_program_that_passes_the_hooks_is_held_to_its_quota_and_refused_a_cap() {
+    let machine = Machine::any();
+    let mut tenant = Tenant::open(machine.run("--memory 1GiB", build::tenant()).env("TENANT_ACCESS", "unhooked"));
+    assert_eq!(tenant.status("take plain 1024"), OUT_OF_MEMORY);
+    let refusal =
+        machine.refusal(machine.run("--compute 30%", build::tenant()).arg("open 0").env("TENANT_ACCESS", "unhooked"));
+    assert!(refusal.starts_with("78 gpuslice: this program reaches the GPU past the CUDA driver API"), "{refusal}");
+}

@@ -45,6 +45,8 @@ static void load_driver(void) {
   int per_thread = !!strstr(access, "per-thread");
   void* library = dlopen("libcuda.so.1", RTLD_NOW | (strstr(access, "deepbind") ? RTLD_DEEPBIND : 0));
   if (!library) puts(dlerror()), exit(1);
+  // As a library that is loaded with RTLD_DEEPBIND does, this finds libc's own dlsym.
+  void* (*find)(void*, const char*) = strstr(access, "unhooked") ? dlsym(dlopen("libc.so.6", RTLD_NOW), "dlsym") : dlsym;
   if (sscanf(access, "cuda-%d", &api_version) == 1) {
     int (*look_up)() = dlsym(library, api_version < 12000 ? "cuGetProcAddress" : "cuGetProcAddress_v2");
     // As the CUDA runtime does, it asks for the lookup itself first.
@@ -52,7 +54,7 @@ static void load_driver(void) {
 #define LOOK_UP(name, suffix, thread) look_up(#name, &api.name, api_version, (u64)(per_thread ? 2 : 1), NONE);
     CALLS(LOOK_UP)
   } else {
-#define DLSYM(name, suffix, thread) api.name = dlsym(library, per_thread ? #name #suffix #thread : #name #suffix);
+#define DLSYM(name, suffix, thread) api.name = find(library, per_thread ? #name #suffix #thread : #name #suffix);
     CALLS(DLSYM)
   }
 }

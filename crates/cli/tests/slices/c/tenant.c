@@ -3,6 +3,7 @@
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
+#include <signal.h>
 #include <spawn.h>
 #include <stdatomic.h>
 #include <sys/mman.h>
@@ -38,6 +39,8 @@ static int open_card(int ordinal) {
   TRY(cu(DevicePrimaryCtxRetain)(&primary, device = ordinal));
   return cu(CtxSetCurrent)(primary);
 }
+
+static void exit_with_seven(int number) { exit(7); }
 
 static int describe_cards(void) {
   int count;
@@ -77,7 +80,8 @@ static int obey(const char* line) {
   if (IS(verb, "capture")) return capture_beside_work(a);
   if (IS(verb, "rendezvous")) return rendezvous(word, a);
   if (IS(verb, "rank")) return be_rank(a, b);
-  if (IS(verb, "streams")) return use_many_streams(a);
+  if (IS(verb, "streams")) return use_many_streams(a, b * MS);
+  if (IS(verb, "alarm")) return signal(SIGALRM, exit_with_seven), ualarm(a, 0);
   if (IS(verb, "child")) return start_child(word);
   if (IS(verb, "fork")) return fork_and_take(a * MIB);
   return -1;
@@ -95,6 +99,10 @@ int main(int count, char** arguments) {
   // Lets another tenant take an exported descriptor.
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   load_driver();
+  // A test whose program hangs fails instead of hanging too.
+  timer_t deadline;
+  timer_create(CLOCK_MONOTONIC, &(struct sigevent){.sigev_notify = SIGEV_SIGNAL, .sigev_signo = SIGKILL}, &deadline);
+  timer_settime(deadline, 0, &(struct itimerspec){.it_value.tv_sec = 120}, 0);
   for (int at = 1; at < count; at++) answer(arguments[at]);
   while (count == 1 && fgets(line, sizeof line, stdin)) answer(line);
 }

@@ -142,13 +142,14 @@ static int be_rank(u64 rank, u64 rounds) {
   return SAY("%lu", met), 0;
 }
 
-// Destroys each stream while the last of its ten increments may still be queued.
-static int use_many_streams(u64 count) {
+// Gives each of many streams one kernel, or else ten increments, and destroys it while they may still be queued.
+static int use_many_streams(u64 count, u64 length) {
   u64 stream;
   TRY(clear_words());
   while (count--) {
     TRY(cu(StreamCreate)(&stream, 1));
-    for (int round = 0; round < 10; round++) TRY(run(here->increment, stream, here->words, 0));
+    if (length) TRY(run(here->spin, stream, length, 0));
+    for (int round = 0; round < 10 && !length; round++) TRY(run(here->increment, stream, here->words, 0));
     TRY(cu(StreamDestroy)(stream));
   }
   return read_word(here->words);

@@ -13,8 +13,18 @@ macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../c/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 8] =
-    sources!["tenant.c", "cuda.h", "memory.h", "work.h", "children.h", "lookups.c", "record.c", "replay.c"];
+const SOURCES: [(&str, &str); 10] = sources![
+    "tenant.c",
+    "cuda.h",
+    "memory.h",
+    "work.h",
+    "children.h",
+    "launcher.c",
+    "lazy.c",
+    "lookups.c",
+    "record.c",
+    "replay.c"
+];
 
 /// One beside the test program comes first.
 pub fn gpuslice() -> PathBuf {
@@ -31,6 +41,7 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
         std::env::temp_dir().join(format!("gpuslice-tests-{}-{digest:x}", rustix::process::geteuid().as_raw()));
     make_once(&folder, |draft| {
         stdout(Command::new(gpuslice()).arg("libs").arg(draft.join("lib")));
+        stdout(Command::new("cp").arg(gpuslice()).arg(draft));
         SOURCES.iter().for_each(|(name, text)| fs::write(draft.join(name), text).unwrap());
         fs::write(draft.join("kernels.inc"), format!("{kernels:?}")).unwrap();
     });
@@ -48,6 +59,11 @@ fn make_once(path: &Path, make: impl FnOnce(&Path)) {
     }
 }
 
+/// A copy of the command that other users can run.
+pub fn public_gpuslice() -> PathBuf {
+    FOLDER.join("gpuslice")
+}
+
 /// The output of `gpuslice libs`.
 pub fn libraries() -> PathBuf {
     FOLDER.join("lib")
@@ -60,7 +76,7 @@ pub fn compile(output: &str, arguments: &str) -> PathBuf {
     make_once(&path, |draft| {
         let mut compiler = Command::new("cc");
         compiler.current_dir(&*FOLDER).args(["-std=gnu11", "-Wall", "-Werror", "-pthread", "-o"]).arg(draft);
-        stdout(compiler.args(arguments.split_whitespace()).args(["-ldl", "-Wl,-rpath,$ORIGIN"]));
+        stdout(compiler.args(arguments.split_whitespace()).args(["-ldl", "-lrt", "-Wl,-rpath,$ORIGIN"]));
     });
     path
 }

@@ -25,6 +25,19 @@ impl Tenant {
         tenant
     }
 
+    /// Returns once the program is running, without its touching a card.
+    pub fn idle(command: &mut Command) -> Self {
+        let mut tenant = Self::start(command);
+        tenant.status("nothing");
+        tenant
+    }
+
+    /// Sends a command that must end the program.
+    pub fn exit_status(&mut self, command: &str) -> i32 {
+        self.send(command);
+        self.child.wait().unwrap().code().unwrap()
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

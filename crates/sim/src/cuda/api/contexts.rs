@@ -67,7 +67,7 @@ exports! {
     cuCtxCreate_v4(context: Out<Handle>, options: usize, flags: u32, device: Ordinal) => |call| {
         context.set(create(call, device)?)
     };
-    cuCtxDestroy_v2(context: Handle) => |call| {
+    cuCtxDestroy_v2 cuCtxDetach(context: Handle) => |call| {
         call.contexts.get(&context).ok_or(INVALID_CONTEXT)?;
         destroy(call, context);
         CONTEXT_STACK.with_borrow_mut(|stack| stack.pop_if(|top| *top == context));
@@ -119,7 +119,7 @@ fn attribute_value(attribute: i32) -> i32 {
 }
 
 fn initialise(call: &mut Call) -> Outcome {
-    if INITIALISED_BY.load(Relaxed) != 0 {
+    if !call.cards.is_empty() {
         return Ok(());
     }
     let mut cards = Card::open_all()?;
