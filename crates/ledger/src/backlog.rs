@@ -11,6 +11,7 @@ use crate::pace::{Activity, MICROSECOND, MILLISECOND, Outlook};
 const HORIZON: u64 = MILLISECOND;
 /// The number of launches in flight after a rest. It grows as launches finish.
 const FIRST_WINDOW: usize = 8;
+const REST: u64 = 10 * MILLISECOND;
 /// Enough where the card keeps up with the program.
 const AMPLE_WINDOW: usize = 32;
 const MAX_WINDOW: usize = 256;
@@ -114,6 +115,8 @@ impl<M> Backlog<M> {
 
     fn start_if_idle(&mut self, now: u64) {
         if self.busy_since().is_none() {
+            // What comes after a pause may be work of another sort.
+            self.window = if now > self.head.since + REST { FIRST_WINDOW } else { self.window.min(AMPLE_WINDOW) };
             self.head = Head::starting(now);
         }
     }
@@ -205,11 +208,18 @@ impl<M> Backlog<M> {
         let released = self.forced_at.is_some_and(|at| now.saturating_sub(at) < RELEASED_WITHIN);
         let own = if released { 0 } else { (self.head.seen_running - self.head.since) / first as u64 };
         let each = now.saturating_sub(self.head.seen_running) / count as u64;
+        let ran_dry = count == self.launches.len();
+        let microseconds = |time: u64| u32::try_from(time / MICROSECOND).unwrap_or(u32::MAX).max(1);
         for (at, launch) in self.launches.drain(..count).enumerate() {
-            let took =
-                u32::try_from((each + if at < first { own } else { 0 }) / MICROSECOND).unwrap_or(u32::MAX).max(1);
+            let least = if at < first { own } else { 0 };
+            let (least, most) = (microseconds(least), microseconds(least + each));
             let known = &mut self.costs[launch.kind];
-            *known = if *known == 0 { took } else { known.midpoint(took) };
+            *known = match *known {
+                0 => most,
+                // Some of the time was idle.
+                known if ran_dry => known.midpoint(known.clamp(least, most)),
+                known => known.midpoint(most),
+            };
             self.queued_cost -= launch.cost;
         }
         self.head = Head::starting(now);
@@ -217,11 +227,7 @@ impl<M> Backlog<M> {
 
     /// What a sample finds on this stream, whose tag is `lane`.
     pub fn activity(&mut self, now: u64, debt: u64, lane: u64) -> Option<Activity> {
-        let Some(since) = self.busy_since() else {
-            // What comes after a rest may be work of another sort.
-            self.window = FIRST_WINDOW;
-            return None;
-        };
+        let since = self.busy_since()?;
         let stalled = self.is_stalled(now, debt);
         let arrived = self.launches.front().map_or(since, |head| head.at) + TRANSIT <= now;
         arrived.then_some(Activity { since, stalled_lane: stalled.then_some(lane), moving: !stalled })

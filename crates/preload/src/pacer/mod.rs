@@ -73,7 +73,8 @@ type Lanes = FxHashMap<u64, Arc<Lane>>;
 #[derive(Default)]
 pub struct Pacer {
     lanes: RwLock<Lanes>,
-    to_sampler: OnceLock<Sender<Arc<Lane>>>,
+    /// Takes each lane that has become busy, with the time.
+    to_sampler: OnceLock<Sender<(Arc<Lane>, u64)>>,
     /// Written while a context may be going away, since its markers and streams go with it.
     contexts: RwLock<()>,
     /// Any stream may join a capture, and a query would then spoil it. So while there is one, every launch is marked.
@@ -205,7 +206,7 @@ impl Pacer {
             });
             self.lanes_sampled.fetch_add(1, Relaxed);
             // The sampler is gone only when the process is exiting.
-            let _ = sampler.send(lane.clone());
+            let _ = sampler.send((lane.clone(), pace::now()));
         }
     }
 

@@ -7,36 +7,47 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use gpuslice_ledger::backlog::FLOOD_GAP;
-use gpuslice_ledger::pace::{self, Activity, Sampling};
+use gpuslice_ledger::pace::{self, Activity, MILLISECOND, Sampling, TICK};
 use gpuslice_ledger::{Member, Uuid};
 
 use super::{Lane, Pacer, Streams};
 use crate::guest::lock;
 
-/// After this many idle ticks the thread sleeps until the next launch, which then has to wake it.
-const TICKS_AWAKE: u32 = 8;
+/// After this long with nothing to do, the thread sleeps until the next launch, which then has to wake it.
+const AWAKE: u64 = 20 * MILLISECOND;
 /// A stream may end with work still queued, or with its thread. So idle lanes are dropped when there are more than this.
 const MAX_IDLE_LANES: usize = 256;
 
-pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<Lane>>) {
-    let mut lanes: Vec<Arc<Lane>> = Vec::new();
+pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<Lane>, u64)>) {
+    // Each with the time at which it became busy, until it has been looked at.
+    let mut lanes: Vec<(Arc<Lane>, u64)> = Vec::new();
     let mut cards: BTreeMap<Uuid, (Sampling, Option<Activity>)> = BTreeMap::new();
-    let (mut tick, mut idle_ticks) = (0, 0);
+    let (mut tick, mut needed_at) = (0, 0);
     loop {
-        if idle_ticks > TICKS_AWAKE {
-            lanes.extend(arrivals.recv());
+        let now = pace::now();
+        let debt = member.outlook(now, 0).debt;
+        if !lanes.is_empty() || debt > 0 {
+            needed_at = now + debt;
         }
-        let before = pace::now();
-        tick = pace::next_tick(tick, before);
-        std::thread::sleep(Duration::from_nanos(pace::sampling_time(tick).saturating_sub(before)));
+        if now > needed_at + AWAKE {
+            lanes.extend(arrivals.recv());
+        } else if lanes.is_empty() && debt > 2 * TICK {
+            // Waking takes longer than a short burst of work, so be awake before the gate opens.
+            lanes.extend(arrivals.recv_timeout(Duration::from_nanos(debt - 2 * TICK)));
+        }
+        let now = pace::now();
+        tick = pace::next_tick(tick, now);
+        std::thread::sleep(Duration::from_nanos(pace::sampling_time(tick).saturating_sub(now)));
         lanes.extend(arrivals.try_iter());
 
         let may_query = pacer.contexts.try_read();
         if pacer.closed.load(Relaxed) {
             return;
         }
-        lanes.retain(|lane| {
+        lanes.retain_mut(|(lane, arrived)| {
             let (activity, in_flight) = look::<S>(lane, member, may_query.is_ok());
+            let arrived = std::mem::replace(arrived, u64::MAX);
+            let activity = activity.map(|activity| Activity { since: activity.since.min(arrived), ..activity });
             let on_card = &mut cards.entry(lane.card).or_default().1;
             *on_card = on_card.take().into_iter().chain(activity).reduce(Activity::and);
             pacer.lanes_sampled.fetch_sub(usize::from(!in_flight), Relaxed);
@@ -53,7 +64,6 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<Arc<L
                 member.charge(card, &sample);
             }
         }
-        idle_ticks = if lanes.is_empty() { idle_ticks + 1 } else { 0 };
     }
 }
 
