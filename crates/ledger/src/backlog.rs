@@ -8,17 +8,17 @@ use std::collections::VecDeque;
 use crate::pace::{Activity, MICROSECOND, MILLISECOND, Outlook};
 
 /// The work that may wait behind the running launch, on top of the slice's credit.
-const HORIZON: u64 = MILLISECOND;
+const HORIZON: u64 = 1500 * MICROSECOND;
 /// The number of launches in flight after a rest. It grows as launches finish.
 const FIRST_WINDOW: usize = 8;
 const REST: u64 = 10 * MILLISECOND;
 /// Enough where the card keeps up with the program.
-const AMPLE_WINDOW: usize = 32;
+const AMPLE_WINDOW: usize = 48;
 const MAX_WINDOW: usize = 256;
 /// Launches this close together are a flood, in which the program does nothing but launch.
 pub const FLOOD_GAP: u64 = 8 * MICROSECOND;
 /// In a flood, launches share a marker, up to this much work.
-const MARK_EVERY: u64 = 100 * MICROSECOND;
+const MARK_EVERY: u64 = 400 * MICROSECOND;
 /// The part of a launch's time in flight that is spent on the way to the card and back, and is not charged.
 const TRANSIT: u64 = 7 * MICROSECOND;
 /// What a launch is taken to cost until one like it has finished.

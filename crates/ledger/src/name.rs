@@ -11,7 +11,8 @@ use crate::Error;
 /// Escaped in full, such a name still fits in a file name.
 const MAX_BYTES: usize = 80;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-const SUFFIX: &str = ".slice";
+/// Ended slices are deleted by it, so it must be one that nothing else uses.
+const SUFFIX: &str = ".gpuslice";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name(String);

@@ -159,10 +159,9 @@ fn a_slice_file_that_is_damaged() {
     for (offset, bytes) in damages {
         let machine = Machine::simulated();
         let mut running = Tenant::idle(&mut machine.run("--name hurt --memory 1GiB", build::tenant()));
-        let file = fs::File::options().write(true).open(machine.path().join("hurt.slice")).unwrap();
+        let file = fs::File::options().write(true).open(machine.path().join("hurt.gpuslice")).unwrap();
         file.write_all_at(bytes, offset).unwrap();
-        let line =
-            r#"gpuslice: the slice file "[DIR]/hurt.slice" is damaged; end the slice's processes and start it again"#;
+        let line = r#"gpuslice: the slice file "[DIR]/hurt.gpuslice" is damaged; end the slice's processes and start it again"#;
         assert_eq!(refusals(&machine, &["run --join hurt -- true", "list"]), format!("78 {line}\n0 {line}"));
         assert_eq!(running.exit_status("open 0"), 78);
         stdout(&mut machine.run("--name hurt", "true"));
@@ -211,6 +210,6 @@ fn a_default_folder_that_is_planted_unwritable_or_full() {
     78 gpuslice: "/tmp/gpuslice-[UID]" is not private to you, and another user may have planted it; remove it, or set GPUSLICE_DIR
     78 gpuslice: "/tmp/gpuslice-[UID]" is not private to you, and another user may have planted it; remove it, or set GPUSLICE_DIR
     78 gpuslice: cannot use "/tmp/gpuslice-[UID]": Permission denied (os error 13); set GPUSLICE_DIR to a local folder that you can write and that has room
-    78 gpuslice: cannot use "/tmp/gpuslice-[UID]/true-1.slice": File too large (os error 27); set GPUSLICE_DIR to a local folder that you can write and that has room
+    78 gpuslice: cannot use "/tmp/gpuslice-[UID]/true-1.gpuslice": File too large (os error 27); set GPUSLICE_DIR to a local folder that you can write and that has room
     "#);
 }

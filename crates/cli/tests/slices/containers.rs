@@ -80,3 +80,22 @@ fn a_slice_made_inside_a_container_is_part_of_it() {
     assert_eq!(inner.status("take plain 1024"), OUT_OF_MEMORY);
     assert_eq!(machine.used("box").iter().sum::<u64>(), CONTEXT);
 }
+
+#[test]
+fn the_users_of_a_container_meet_without_a_folder_being_named() {
+    let namespaces = ["--mount", "--pid", "--fork", "--mount-proc"];
+    if !std::process::Command::new("unshare").args(namespaces).arg("true").output().is_ok_and(|it| it.status.success())
+    {
+        return eprintln!("skipped: this test needs the right to make namespaces");
+    }
+    let machine = Machine::simulated();
+    // The second process starts once the first has replied twice. The first ends with the container.
+    let script = r"mount -t tmpfs none /dev/shm && cd /dev/shm && mkfifo in out && exec 3<>in 4<>out || exit
+        printf 'open 0\ntake plain 600\n' >&3
+        setpriv --reuid 1234 $0 <in >out &
+        read _ <&4; read _ <&4; $0 'open 0' 'take plain 600'";
+    let mut container = machine.preloaded("unshare", &[("GPUSLICE_MEMORY", "1GiB")]);
+    let output =
+        container.env_remove("GPUSLICE_DIR").args(namespaces).args(["sh", "-c", script]).arg(build::tenant()).output();
+    assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), "0\n2\n");
+}

@@ -44,7 +44,7 @@ fn a_child_keeps_its_own_variables_and_preloads_however_many() {
         assert_eq!(seen[..count], own);
         let [slice, preload] = seen[count..] else { panic!("{:?}", &seen[count..]) };
         assert!(
-            slice.ends_with("/env-1.slice") && preload.ends_with("/libgpuslice_preload.so:libm.so.6"),
+            slice.ends_with("/env-1.gpuslice") && preload.ends_with("/libgpuslice_preload.so:libm.so.6"),
             "{slice} {preload}"
         );
     }
@@ -52,6 +52,9 @@ fn a_child_keeps_its_own_variables_and_preloads_however_many() {
 
 #[test]
 fn a_static_launchers_children_are_metered() {
+    if !build::has_library("libc.a") {
+        return;
+    }
     let machine = Machine::simulated();
     let mut command = machine.run("--memory 1GiB", build::compile("launcher", "-static launcher.c"));
     assert_eq!(Tenant::open(command.arg(build::tenant())).must("info")[1], GIB);
@@ -59,6 +62,9 @@ fn a_static_launchers_children_are_metered() {
 
 #[test]
 fn a_program_with_a_sanitizer_starts() {
+    if !build::has_library("libasan.so") {
+        return;
+    }
     let machine = Machine::simulated();
     let mut command = machine.run("--memory 1GiB", build::compile("sanitized", "-fsanitize=address launcher.c"));
     assert_eq!(stdout(command.args(["/bin/echo", "fine"])), "fine\n");

@@ -118,7 +118,7 @@ fn create(device: Ordinal, native: impl FnOnce() -> Status) -> Status {
     CREATING.set(false);
     if status == SUCCESS && member.has_quota() && !meter.has_seen_memory() {
         stop(
-            "a context was made, but the memory meter saw nothing (as under WSL2, MPS or RTLD_DEEPBIND), so the quota \
+            "a context was made, but the memory meter saw nothing (as under WSL2 or RTLD_DEEPBIND), so the quota \
              cannot be enforced; run on native Linux without those",
         );
     }

@@ -22,8 +22,9 @@ type Kind = (u64, bool);
 
 #[inline(always)]
 fn kernel(cost: &[Word]) -> Kind {
-    static BLOCKING: LazyLock<bool> =
-        LazyLock::new(|| std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim() != "0"));
+    static BLOCKING: LazyLock<bool> = LazyLock::new(|| {
+        std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim().parse().is_ok_and(|on: i32| on != 0))
+    });
     // The upper half of a 32-bit argument is undefined.
     (cost.iter().fold(0, |key, &word| FxBuildHasher.hash_one((key, word as u32))), *BLOCKING)
 }

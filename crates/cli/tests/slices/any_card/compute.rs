@@ -74,7 +74,7 @@ fn a_program_that_never_synchronizes_is_held() {
     let machine = Machine::any();
     let mut tenant = machine.tenant("--compute 50%");
     tenant.must("busy kernel 0 200 200");
-    let busy = tenant.must("busy kernel 20000 60 60")[0];
+    let busy = tenant.must("busy kernel 10000 150 150")[0];
     assert!((25..=62).contains(&busy), "{busy}%");
 }
 

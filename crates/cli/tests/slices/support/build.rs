@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
 
 use super::stdout;
 
@@ -32,14 +33,16 @@ pub fn gpuslice() -> PathBuf {
     if carried.exists() { carried } else { env!("CARGO_BIN_EXE_gpuslice").into() }
 }
 
+static PREFIX: LazyLock<String> = LazyLock::new(|| format!("gpuslice-tests-{}-", rustix::process::geteuid().as_raw()));
+
 /// Under the system's temporary folder, where other users can reach it too. It is reused while nothing changes.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let kernels = gpuslice_driver::cuda::KERNELS;
     let digest =
         BuildHasherDefault::<DefaultHasher>::default().hash_one((SOURCES, kernels, fs::read(gpuslice()).unwrap()));
-    let folder =
-        std::env::temp_dir().join(format!("gpuslice-tests-{}-{digest:x}", rustix::process::geteuid().as_raw()));
+    let folder = std::env::temp_dir().join(format!("{}{digest:x}", *PREFIX));
     make_once(&folder, |draft| {
+        remove_old_folders();
         stdout(Command::new(gpuslice()).arg("libs").arg(draft.join("lib")));
         stdout(Command::new("cp").arg(gpuslice()).arg(draft));
         SOURCES.iter().for_each(|(name, text)| fs::write(draft.join(name), text).unwrap());
@@ -47,6 +50,15 @@ static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     });
     folder
 });
+
+fn remove_old_folders() {
+    for entry in std::env::temp_dir().read_dir().unwrap().flatten() {
+        let age = entry.metadata().and_then(|found| found.modified()).ok().and_then(|time| time.elapsed().ok());
+        if entry.file_name().to_string_lossy().starts_with(&*PREFIX) && age > Some(Duration::from_secs(3600)) {
+            let _ = fs::remove_dir_all(entry.path());
+        }
+    }
+}
 
 /// Other test processes may be making the same thing.
 fn make_once(path: &Path, make: impl FnOnce(&Path)) {
@@ -79,6 +91,15 @@ pub fn compile(output: &str, arguments: &str) -> PathBuf {
         stdout(compiler.args(arguments.split_whitespace()).args(["-ldl", "-lrt", "-Wl,-rpath,$ORIGIN"]));
     });
     path
+}
+
+/// Some systems package a compiler's optional libraries apart. A test that needs one then says that it was left out.
+pub fn has_library(name: &str) -> bool {
+    let found = stdout(Command::new("cc").arg(format!("-print-file-name={name}"))).starts_with('/');
+    if !found {
+        eprintln!("skipped: this test needs {name}");
+    }
+    found
 }
 
 pub fn tenant() -> PathBuf {
