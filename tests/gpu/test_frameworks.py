@@ -75,6 +75,15 @@ def test_nvcc_program(tmp_path):
     assert (starved.returncode, b"too small for one context" in starved.stderr) == (78, True)
 
 
+def test_managed_variables_are_charged(tmp_path):
+    output(["nvcc", "-arch=native", HERE / "managed_variable.cu", "-o", tmp_path / "managed"])
+    bare, sliced = (list(map(int, output([*wrap, tmp_path / "managed"]).split())) for wrap in ([], IN_SLICE))
+    assert (bare[0], sliced[0]) == (0, 0)
+    assert sliced == pytest.approx(bare, abs=8)
+    starved = subprocess.run([GPUSLICE, "run", f"--memory={bare[1] - 256}MiB", "--", tmp_path / "managed"])
+    assert starved.returncode == 78
+
+
 def test_nvidia_smi_and_the_host_agree_with_a_cudnn_program():
     query = "nvidia-smi -i 0 --query-gpu=memory.total,memory.used --format=csv,noheader,nounits"
     script = f"import os, programs; s, _ = programs.torch_training(); s(); os.system({query!r}); input()"

@@ -80,6 +80,11 @@ impl Next {
     }
 }
 
+/// The file that a descriptor is of, or an empty path.
+pub fn path_of(fd: c_int) -> std::path::PathBuf {
+    std::fs::read_link(format!("/proc/self/fd/{fd}")).unwrap_or_default()
+}
+
 /// The handle of a library, if the program has loaded it. From then on it stays loaded.
 pub fn loaded(library: &CStr) -> Option<*mut c_void> {
     // SAFETY: this loads nothing. A failure's message is dropped, since the program did not cause it.

@@ -15,6 +15,15 @@ use crate::guest::lock;
 /// The card's memory is taken in blocks, which small allocations share.
 const BLOCK: u64 = 2 << 20;
 
+/// The two are listed apart, because an allocation may be cut from a range that the driver made for itself.
+#[derive(Clone, Copy)]
+pub enum Origin {
+    /// The program asked for it.
+    Call,
+    /// The driver made it, as for the managed variables of a module.
+    Driver,
+}
+
 #[derive(Default)]
 pub struct Managed {
     state: Mutex<State>,
@@ -23,12 +32,15 @@ pub struct Managed {
 
 #[derive(Default)]
 struct State {
-    /// The end of each allocation, by its start.
-    ranges: BTreeMap<u64, u64>,
+    by_origin: [Ranges; 2],
     charged: u64,
     /// For each card, its number of contexts and the charge.
     cards: BTreeMap<Uuid, (usize, Charge)>,
 }
+
+/// The end of each allocation, by its start.
+#[derive(Default)]
+struct Ranges(BTreeMap<u64, u64>);
 
 /// A context's effect on the account.
 pub struct Presence {
@@ -36,34 +48,47 @@ pub struct Presence {
     card: Uuid,
 }
 
-impl State {
+impl Ranges {
     /// The bytes in those blocks of `start..end` that no listed allocation touches.
     fn blocks_of_its_own(&self, start: u64, end: u64) -> u64 {
         let (mut low, mut high) = (start / BLOCK * BLOCK, end.next_multiple_of(BLOCK));
-        if self.ranges.range(..start).next_back().is_some_and(|(_, &end)| end > low) {
+        if self.0.range(..start).next_back().is_some_and(|(_, &end)| end > low) {
             low += BLOCK;
         }
-        if self.ranges.range(end..high).next().is_some() {
+        if self.0.range(end..high).next().is_some() {
             high -= BLOCK;
         }
         high.saturating_sub(low)
     }
 
+    /// Gives the end, and the bytes that were charged for it alone.
+    fn remove(&mut self, start: u64) -> Option<(u64, u64)> {
+        let end = self.0.remove(&start)?;
+        Some((end, self.blocks_of_its_own(start, end)))
+    }
+}
+
+impl State {
     fn settle(&mut self, charged: u64) {
         self.charged = charged;
         self.cards.values_mut().for_each(|(_, charge)| charge.settle(charged));
     }
 
-    fn remove(&mut self, start: u64) -> Option<(u64, u64)> {
-        let end = self.ranges.remove(&start)?;
-        Some((end, self.blocks_of_its_own(start, end)))
+    fn refund(&mut self, bytes: u64) {
+        self.settle(self.charged - bytes);
     }
 
     /// Lists an allocation in exchange for the `reserved` bytes that have stood for it.
-    fn insert(&mut self, start: u64, end: u64, reserved: u64) {
-        let stale = self.remove(start).map_or(0, |(_, bytes)| bytes);
-        self.settle(self.charged + self.blocks_of_its_own(start, end) - reserved - stale);
-        self.ranges.insert(start, end);
+    fn insert(&mut self, origin: Origin, start: u64, end: u64, reserved: u64) {
+        let ranges = &mut self.by_origin[origin as usize];
+        let mut charged = self.charged - reserved;
+        // What overlaps it has gone unseen.
+        while let Some((&stale, _)) = ranges.0.range(..end).next_back().filter(|&(_, &other_end)| other_end > start) {
+            charged -= ranges.remove(stale).map_or(0, |(_, bytes)| bytes);
+        }
+        charged += ranges.blocks_of_its_own(start, end);
+        ranges.0.insert(start, end);
+        self.settle(charged);
     }
 }
 
@@ -80,7 +105,7 @@ impl Managed {
     }
 
     /// Charges `bytes` around `allocate`, which gives the address if it succeeds.
-    pub fn allocate(&self, bytes: u64, allocate: impl FnOnce() -> Option<u64>) -> Result<(), Refusal> {
+    pub fn allocate(&self, origin: Origin, bytes: u64, allocate: impl FnOnce() -> Option<u64>) -> Result<(), Refusal> {
         self.ever_used.store(true, Relaxed);
         let reserved = bytes.checked_next_multiple_of(BLOCK).filter(|&it| it < 1 << 56).ok_or(Refusal::OverQuota)?;
         {
@@ -90,12 +115,9 @@ impl Managed {
             state.settle(charged);
             grown?;
         }
-        let start = allocate().filter(|_| bytes > 0);
-        let mut state = lock(&self.state);
-        let without = state.charged - reserved;
-        match start {
-            Some(start) => state.insert(start, start + bytes, reserved),
-            None => state.settle(without),
+        match allocate().filter(|_| bytes > 0) {
+            Some(start) => lock(&self.state).insert(origin, start, start + bytes, reserved),
+            None => lock(&self.state).refund(reserved),
         }
         Ok(())
     }
@@ -107,20 +129,19 @@ impl Managed {
     }
 
     /// Refunds what begins at `start`, if `free` succeeds. It is unlisted first, as the address may be reused at once.
-    pub fn free(&self, start: u64, free: impl FnOnce() -> bool) {
-        let removed = lock(&self.state).remove(start);
-        let freed = free();
-        if let Some((end, bytes)) = removed {
-            let mut state = lock(&self.state);
-            let without = state.charged - bytes;
-            if freed { state.settle(without) } else { state.insert(start, end, bytes) }
+    pub fn free(&self, origin: Origin, start: u64, free: impl FnOnce() -> bool) {
+        let removed = lock(&self.state).by_origin[origin as usize].remove(start);
+        match (free(), removed) {
+            (true, Some((_, bytes))) => lock(&self.state).refund(bytes),
+            (false, Some((end, bytes))) => lock(&self.state).insert(origin, start, end, bytes),
+            (_, None) => {}
         }
     }
 
-    /// Refunds the allocations that went with a context.
-    pub fn forget_unless(&self, exists: impl Fn(u64) -> bool) {
-        let starts: Vec<u64> = lock(&self.state).ranges.keys().copied().collect();
-        starts.into_iter().filter(|&start| !exists(start)).for_each(|start| self.free(start, || true));
+    /// Refunds what has gone with a context or a module.
+    pub fn forget_unless(&self, origin: Origin, exists: impl Fn(u64) -> bool) {
+        let starts: Vec<u64> = lock(&self.state).by_origin[origin as usize].0.keys().copied().collect();
+        starts.into_iter().filter(|&start| !exists(start)).for_each(|start| self.free(origin, start, || true));
     }
 }
 

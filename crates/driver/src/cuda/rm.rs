@@ -18,6 +18,10 @@ pub const CARD_INFO: u8 = 200;
 pub const TRANSFER: u8 = 211;
 pub const EXPORT_DMA_BUF: u8 = 217;
 
+/// The request by which CUDA has the unified-memory driver confirm a new range of managed memory. It is a bare number.
+pub const VALIDATE_MANAGED: c_ulong = 72;
+pub const MANAGED_FILE: &str = "/dev/nvidia-uvm";
+
 /// Both directions, and the type `'F'`.
 const FAMILY: c_ulong = 0xC000_4600;
 
@@ -121,6 +125,7 @@ layouts! {
     DmaBuf[552] {
         fd: i32, client: u32, total: u32, count: u32, index: u32, size: u64, flags: u32, handles: [u32; 128],
     }
+    ManagedRange[24] { start: u64, bytes: u64, status: u32 }
     IdInfo[12] { gpu_id: u32, flags: u32, instance: u32 }
     /// The UUID is 16 bytes if `length` says so, else text.
     SubdeviceUuid[268] { index: u32, flags: u32, length: u32, data: [u8; 256] }

@@ -12,8 +12,10 @@ use gpuslice_ledger::{Bytes, MAX_CARDS, Member, Uuid};
 
 use super::Word;
 use super::hook::driver;
+use super::managed::forget_vanished;
 use super::streams::card_of;
 use crate::guest::{loaded, lock, stop};
+use crate::managed::Origin;
 use crate::process::Process;
 
 /// That of driver 535.
@@ -28,7 +30,7 @@ pub struct Contexts {
 
 thread_local! {
     /// Whether this thread is making a context through a hook.
-    static CREATING: Cell<bool> = const { Cell::new(false) };
+    pub static CREATING: Cell<bool> = const { Cell::new(false) };
 }
 
 hooks! {
@@ -169,12 +171,7 @@ fn destroy(target: impl FnOnce(&Process) -> Option<Handle>, native: impl Fn() ->
         gone
     });
     if any_gone {
-        process.managed.forget_unless(|start| {
-            let mut managed = 0u64;
-            // SAFETY: the output is a live local, and large enough for a boolean.
-            let asked = unsafe { api.cuPointerGetAttribute((&raw mut managed).cast(), POINTER_IS_MANAGED, start) };
-            asked == SUCCESS && managed != 0
-        });
+        [Origin::Call, Origin::Driver].into_iter().for_each(|origin| forget_vanished(process, origin));
     }
     status
 }

@@ -18,7 +18,7 @@ use gpuslice_ledger::Refusal;
 use objects::{Id, Objects, Role};
 
 use crate::charge::{Allocation, Charge};
-use crate::guest::{lock, stop};
+use crate::guest::{lock, path_of, stop};
 use crate::process::Process;
 
 /// The driver rounds a size up to whole pages, of this size at most.
@@ -162,9 +162,7 @@ impl Request<'_> {
         // The driver may have chosen the handle.
         let handle = self.read::<Alloc>().handle;
         if class::CLIENTS.contains(&asked.class) {
-            self.process
-                .member
-                .set_anchor(|| std::fs::read_link(format!("/proc/self/fd/{}", self.fd)).unwrap_or_default());
+            self.process.member.set_anchor(|| path_of(self.fd));
             self.adopt(Id(handle, handle), 0, role);
         } else {
             self.adopt(Id(asked.client, handle), asked.parent, role);
