@@ -94,7 +94,8 @@ fn the_users_of_a_container_meet_without_a_folder_being_named() {
         printf 'open 0\ntake plain 600\n' >&3
         setpriv --reuid 1234 $0 <in >out &
         read _ <&4; read _ <&4; $0 'open 0' 'take plain 600'";
-    let mut container = machine.preloaded("unshare", &[("GPUSLICE_MEMORY", "1GiB")]);
+    let mut container = machine.preloaded("timeout", &[("GPUSLICE_MEMORY", "1GiB")]);
+    container.args(["--signal=KILL", "30", "unshare", "--kill-child"]);
     let output =
         container.env_remove("GPUSLICE_DIR").args(namespaces).args(["sh", "-c", script]).arg(build::tenant()).output();
     assert_eq!(String::from_utf8(output.unwrap().stdout).unwrap(), "0\n2\n");

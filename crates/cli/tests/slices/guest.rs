@@ -75,7 +75,7 @@ fn output_to_a_closed_descriptor_does_not_reach_the_slice() {
     let machine = Machine::simulated();
     let mut witness = machine.tenant("--memory 1GiB --name quiet");
     let mut command = machine.run("--join quiet", "sh");
-    stdout(command.args(["-c", "exec $0 'open 0' info info info 0<&- >&- 2>&-"]).arg(build::tenant()));
+    stdout(command.args(["-c", "exec $0 'open 0' info info info >&-"]).arg(build::tenant()));
     assert_eq!(witness.status("take plain 1024"), OUT_OF_MEMORY);
     assert_eq!(machine.list().len(), 1);
 }

@@ -23,19 +23,34 @@ fn replay(recording: &str, quota: &str) -> Vec<String> {
     stdout(player.env("GPUSLICE_DIR", machine.path()).env("GPUSLICE_MEMORY", quota)).lines().map(String::from).collect()
 }
 
-#[test]
-fn the_account_follows_the_cards_own() {
-    let free: Vec<Vec<u64>> = replay(RECORDING, "4GiB")
+/// Gives the number of queries.
+fn assert_account_follows_card(recording: &str) -> usize {
+    let free: Vec<Vec<u64>> = replay(recording, "4GiB")
         .iter()
         .map(|line| {
             line.strip_prefix("free ").unwrap().split(' ').map(|kib| kib.parse::<u64>().unwrap() << 10).collect()
         })
         .collect();
-    assert!(free.len() > SCRIPT.split(',').count());
     for (at, answer) in free.iter().enumerate() {
         let (taken, charged) = (free[0][0] - answer[0], 4 * GIB - answer[1]);
         assert!(taken.abs_diff(charged) <= 4 * MIB, "query {at}: {} MiB taken, {} charged", taken / MIB, charged / MIB);
     }
+    free.len()
+}
+
+#[test]
+fn the_account_follows_the_cards_own() {
+    assert!(assert_account_follows_card(RECORDING) > SCRIPT.split(',').count());
+}
+
+/// A query tidies the account, so this leaves out those between the sharing of two buffers that have the same handle.
+#[test]
+fn shared_memory_is_refunded_when_its_handle_is_reused() {
+    let lines: Vec<&str> = RECORDING.lines().collect();
+    let mut shares = (0..lines.len()).filter(|&at| lines[at].contains(" c0184635 "));
+    let between = shares.next().unwrap()..shares.next().unwrap();
+    let kept = (0..lines.len()).filter(|at| !between.contains(at) || !lines[*at].contains(" c020462a "));
+    assert!(assert_account_follows_card(&kept.map(|at| format!("{}\n", lines[at])).collect::<String>()) > 0);
 }
 
 #[test]

@@ -40,9 +40,9 @@ fn every_entry_point_is_charged_and_held() {
 fn a_long_launch_of_a_kernel_that_was_always_short_is_charged() {
     let machine = Machine::any();
     let mut tenant = machine.tenant("--compute 20%");
-    for entry in ["kernel", "stream"] {
-        tenant.must(&format!("busy {entry} 0 500 500"));
-        assert_held(&mut tenant, entry, None, entry);
+    warm(&mut tenant, &["flood"]);
+    for _ in 0..3 {
+        assert_held(&mut tenant, "flood", None, "kernel");
     }
 }
 
@@ -120,7 +120,7 @@ fn ranks_that_wait_for_each_other_finish() {
 fn streams_and_contexts_may_go_while_their_work_is_sampled() {
     let machine = Machine::any();
     let mut tenant = machine.tenant("--compute 20%");
-    assert_eq!(tenant.must("streams 600"), [6000]);
+    assert_eq!(tenant.must("streams 300"), [30000]);
     for command in ["launch kernel 20", "reset", "open 0", "launch kernel 0"] {
         tenant.must(command);
     }

@@ -62,6 +62,10 @@ static int launch(const char* entry, u64 length) {
   struct { unsigned grid[3], block[3], shared; u64 stream, attributes, count; } config = {{1, 1, 1}, {1, 1, 1}};
   TRY(furnish(here));
   if (IS(entry, "kernel")) return run(here->spin, 0, length, 0);
+  if (IS(entry, "flood")) {
+    for (int count = 0; count < 300; count++) TRY(run(here->spin, 0, 0, 0));
+    return run(here->spin, 0, length, 0);
+  }
   if (IS(entry, "stream")) return run(here->spin, here->streams[1], length, 0);
   if (IS(entry, "configured")) return cu(LaunchKernelEx)(&config, here->spin, (void*[]){&length}, NONE);
   if (IS(entry, "cooperative")) return cu(LaunchCooperativeKernel)(here->spin, 1, 1, 1, 1, 1, 1, 0, NONE, (void*[]){&length});
@@ -142,14 +146,14 @@ static int be_rank(u64 rank, u64 rounds) {
   return SAY("%lu", met), 0;
 }
 
-// Gives each of many streams one kernel, or else ten increments, and destroys it while they may still be queued.
+// Gives each of many streams one kernel, or else 100 increments, and destroys it while they may still be queued.
 static int use_many_streams(u64 count, u64 length) {
   u64 stream;
   TRY(clear_words());
   while (count--) {
     TRY(cu(StreamCreate)(&stream, 1));
     if (length) TRY(run(here->spin, stream, length, 0));
-    for (int round = 0; round < 10 && !length; round++) TRY(run(here->increment, stream, here->words, 0));
+    for (int round = 0; round < 100 && !length; round++) TRY(run(here->increment, stream, here->words, 0));
     TRY(cu(StreamDestroy)(stream));
   }
   return read_word(here->words);
