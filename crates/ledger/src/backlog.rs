@@ -13,7 +13,7 @@ const HORIZON: u64 = 1500 * MICROSECOND;
 const FIRST_WINDOW: usize = 8;
 const REST: u64 = 10 * MILLISECOND;
 /// Enough where the card keeps up with the program.
-const AMPLE_WINDOW: usize = 48;
+const AMPLE_WINDOW: usize = 64;
 const MAX_WINDOW: usize = 256;
 /// Launches this close together are a flood, in which the program does nothing but launch.
 pub const FLOOD_GAP: u64 = 8 * MICROSECOND;
@@ -139,10 +139,14 @@ impl<M> Backlog<M> {
         self.launches.is_empty() && self.costs[kind_of(key)] == 0
     }
 
+    pub fn is_flood(&self, now: u64) -> bool {
+        now <= self.launched_at + FLOOD_GAP
+    }
+
     /// Whether the next launch should be followed by a marker. Any launch may be.
     pub fn wants_marker(&self, key: u64, now: u64) -> bool {
         let (count, cost) = self.unmarked;
-        now > self.launched_at + FLOOD_GAP
+        !self.is_flood(now)
             || count + 1 >= self.window.min(AMPLE_WINDOW) / 2
             || cost + self.cost(kind_of(key)) >= MARK_EVERY
     }

@@ -2,7 +2,7 @@
 
 use gpuslice_driver::cuda::abi::*;
 
-use super::streams::{named_stream, running_id};
+use super::streams::{id_of, is_running, named_stream};
 use super::{Hook, Word};
 use crate::process::Process;
 
@@ -11,17 +11,22 @@ hooks! {
     cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz
     cuStreamBeginCaptureToCig cuStreamBeginCaptureToCig_ptsz(stream: Handle, a: Word) => { |_, native| begin(native) }
     cuStreamBeginRecaptureToGraph
-    cuStreamBeginRecaptureToGraph_ptsz(stream: Handle, a: Word, b: Word, c: Word, d: Word) => { |_, native| begin(native) }
+    cuStreamBeginRecaptureToGraph_ptsz(stream: Handle, a: Word, b: Word, c: Word, d: Word) => {
+        |_, native| begin(native)
+    }
     cuStreamBeginCaptureToGraph
     cuStreamBeginCaptureToGraph_ptsz(stream: Handle, a: Word, b: Word, c: Word, d: Word, e: Word) => {
         |_, native| begin(native)
     }
-    cuStreamEndCapture cuStreamEndCapture_ptsz(stream: Handle, graph: Word) => { |hook, native| end(hook, stream, native) }
+    cuStreamEndCapture cuStreamEndCapture_ptsz(stream: Handle, graph: Word) => {
+        |hook, native| end(hook, stream, native)
+    }
     cuStreamEndCaptureToCig cuStreamEndCaptureToCig_ptsz(stream: Handle) => { |hook, native| end(hook, stream, native) }
     cuStreamDestroy cuStreamDestroy_v2(stream: Handle) => {
         |_, native| {
             if let Some(process) = Process::current().filter(|process| process.member.has_cap()) {
-                running_id(stream).inspect(|&id| process.cuda.pacer.release_stream(id));
+                // A stream that is in a capture has been released already.
+                is_running(stream).then(|| id_of(stream).map(|id| process.cuda.pacer.release_stream(id)));
             }
             native()
         }
@@ -42,9 +47,9 @@ fn begin(native: impl Fn() -> Status) -> Status {
 fn end(hook: &Hook, stream: Handle, native: impl Fn() -> Status) -> Status {
     let Some(process) = Process::current() else { return native() };
     let stream = named_stream(hook, stream);
-    let was_capturing = running_id(stream).is_none();
+    let was_capturing = !is_running(stream);
     let status = native();
-    if was_capturing && running_id(stream).is_some() {
+    if was_capturing && is_running(stream) {
         process.cuda.pacer.end_capture();
     }
     status

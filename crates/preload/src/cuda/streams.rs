@@ -22,17 +22,19 @@ pub fn named_stream(hook: &Hook, stream: Handle) -> Handle {
     }
 }
 
-/// The stream's id, if a launch on it would run now. One into a capture runs nothing, and must be left alone.
+/// Whether a launch on the stream would run now. One into a capture runs nothing, and must be left alone.
 #[inline]
-pub fn running_id(stream: Handle) -> Option<u64> {
-    let (api, mut capturing, mut id) = (driver()?, 0, 0);
-    // SAFETY: the program is passing the same stream to the driver, and the outputs are live locals.
-    let runs = unsafe {
-        api.cuStreamIsCapturing(stream, &mut capturing) == SUCCESS
-            && capturing == 0
-            && api.cuStreamGetId(stream, &mut id) == SUCCESS
-    };
-    runs.then_some(id)
+pub fn is_running(stream: Handle) -> bool {
+    let mut capturing = 0;
+    // SAFETY: the stream is one that the program is using, and the output is a live local.
+    driver().is_some_and(|api| unsafe { api.cuStreamIsCapturing(stream, &mut capturing) } == SUCCESS) && capturing == 0
+}
+
+#[inline]
+pub fn id_of(stream: Handle) -> Option<u64> {
+    let mut id = 0;
+    // SAFETY: the stream is one that the program is using, and the output is a live local.
+    (unsafe { driver()?.cuStreamGetId(stream, &mut id) } == SUCCESS).then_some(id)
 }
 
 pub fn card_of(api: &Api, device: Ordinal) -> Option<Uuid> {
@@ -73,7 +75,7 @@ impl Streams for CudaStreams {
     fn drained(context: Handle, stream: Handle) -> bool {
         let Some(api) = driver() else { return true };
         // SAFETY: the context and the stream exist.
-        let status = unsafe { within(api, context, || running_id(stream).map(|_| api.cuStreamQuery(stream))) };
+        let status = unsafe { within(api, context, || is_running(stream).then(|| api.cuStreamQuery(stream))) };
         status != Some(NOT_READY)
     }
 
@@ -89,7 +91,7 @@ impl Streams for CudaStreams {
     #[inline]
     fn place(marker: Handle, stream: Handle) -> bool {
         // SAFETY: both exist.
-        driver().is_some_and(|api| unsafe { api.cuEventRecord(marker, stream) } == SUCCESS)
+        is_running(stream) && driver().is_some_and(|api| unsafe { api.cuEventRecord(marker, stream) } == SUCCESS)
     }
 
     fn finished(&marker: &Handle) -> bool {

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use gpuslice_driver::cuda::abi::*;
 use rustc_hash::FxBuildHasher;
 
-use super::streams::{CudaStreams, named_stream, running_id};
+use super::streams::{CudaStreams, id_of, is_running, named_stream};
 use super::{Hook, Word};
 use crate::pacer::Work;
 use crate::process::Process;
@@ -38,7 +38,8 @@ fn transfer(size: &[Word]) -> Kind {
 #[inline(never)]
 fn pace(process: &'static Process, hook: &Hook, stream: Handle, kind: Kind, native: &dyn Fn() -> Status) -> Status {
     let stream = named_stream(hook, stream);
-    let Some(stream_id) = running_id(stream) else { return native() };
+    let runs = !process.cuda.pacer.is_capturing() || is_running(stream);
+    let Some(stream_id) = runs.then(|| id_of(stream)).flatten() else { return native() };
     let mut status = SUCCESS;
     let work = Work { stream, stream_id, key: kind.0, blocking: kind.1 };
     let launch = || {

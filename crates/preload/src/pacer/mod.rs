@@ -55,7 +55,7 @@ struct Lane {
     stream: Handle,
     context: Handle,
     card: Uuid,
-    /// The time of the last launch that had no marker.
+    /// The time of the last launch that was part of a flood.
     flooded_at: AtomicU64,
     /// Whether it has gone with its context.
     gone: AtomicBool,
@@ -175,8 +175,10 @@ impl Pacer {
                 let marked = backlog.wants_marker(work.key, now) || !S::is_shared(lane.stream) || self.is_capturing();
                 let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
                 let marker = marked.then(take).transpose()?;
-                if !marked {
+                if backlog.is_flood(now) {
                     lane.flooded_at.store(now, Relaxed);
+                }
+                if !marked {
                     backlog.push(None, work.key, now);
                 }
                 if work.blocking {
@@ -216,7 +218,8 @@ impl Pacer {
         self.lanes_sampled.load(Relaxed) >= MANY_LANES && waited < 5 * MILLISECOND
     }
 
-    fn is_capturing(&self) -> bool {
+    #[inline]
+    pub fn is_capturing(&self) -> bool {
         self.captures.load(SeqCst) > 0
     }
 

@@ -70,7 +70,7 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<
 /// Gives the work to be charged, and whether the lane has to be looked at again.
 fn look<S: Streams>(lane: &Lane, member: &Member, may_query: bool) -> (Option<Activity>, bool) {
     let since = lane.flooded_at.load(Relaxed);
-    if pace::now() < since + FLOOD_GAP {
+    if pace::now() < since + 2 * FLOOD_GAP {
         // A query would say no more, and the flood would sleep on the locks that it takes.
         return (Some(Activity { since, stalled_lane: None, moving: true }), true);
     }

@@ -73,7 +73,7 @@ exports! {
         if capture.invalidated { Err(CAPTURE_INVALIDATED) } else { graph.set(call.add(Resource::Graph(capture.operations))) }
     };
     cuStreamIsCapturing cuStreamIsCapturing_ptsz(stream: Handle, status: Out<i32>) => |call| {
-        let stream = call.stream(stream)?;
+        let stream = queried(call, stream)?;
         if call.ordered_with(stream).into_iter().any(|other| capture_of(call, other).is_some()) {
             return Err(CAPTURE_IMPLICIT);
         }
@@ -93,11 +93,7 @@ fn query(call: &mut Call, progress: Progress) -> Outcome {
 
 /// The ends of the stream, and of those that the legacy stream waits for.
 fn stream_tails(call: &mut Call, handle: Handle) -> Outcome<Vec<Progress>> {
-    let stream = call.stream(handle).inspect_err(|&status| {
-        if status == INVALID_HANDLE {
-            used_after_free()
-        }
-    })?;
+    let stream = queried(call, handle)?;
     let is_legacy = call.contexts.values().any(|context| context.legacy_stream == stream);
     let streams = [vec![stream], if is_legacy { call.ordered_with(stream) } else { Vec::new() }].concat();
     for &stream in &streams {
@@ -107,6 +103,10 @@ fn stream_tails(call: &mut Call, handle: Handle) -> Outcome<Vec<Progress>> {
         }
     }
     call.check_unsafe_call().map(|()| streams.into_iter().map(|stream| call.tail(stream)).collect())
+}
+
+fn queried(call: &mut Call, stream: Handle) -> Outcome<Handle> {
+    call.stream(stream).map_err(|status| if status == INVALID_HANDLE { used_after_free() } else { status })
 }
 
 /// On a real card the program might get away with it, which no test should.
