@@ -1,5 +1,6 @@
 // What a preloaded library adds to the driver's calls, in ns, as JSON. With the argument `context`, the time to a first
-// context, in ms. Runs differ by more than what is measured, so each call is timed through its hook and past it in turn.
+// context, in ms. Runs differ by more than what is measured, so each call is timed through its hook and past it in
+// turn.
 #define _GNU_SOURCE
 #include <cuda.h>
 #include <dlfcn.h>

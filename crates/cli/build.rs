@@ -1,4 +1,5 @@
-//! Builds the libraries that the binary carries inside it. Cargo cannot yet depend on a `cdylib`, so this runs it again.
+//! Builds the libraries that the binary carries inside it. Cargo cannot yet depend on a `cdylib`, so this runs it
+//! again.
 
 use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};

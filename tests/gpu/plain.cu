@@ -1,5 +1,5 @@
-// A plain runtime-API program, with nvcc's default static libcudart. Prints a checksum, the card's size in MiB, the status
-// of a request for all of it, and the percentage of the time in which its kernels ran.
+// A plain runtime-API program, with nvcc's default static libcudart. Prints a checksum, the card's size in MiB, the
+// status of a request for all of it, and the percentage of the time in which its kernels ran.
 #include <chrono>
 #include <cstdio>
 

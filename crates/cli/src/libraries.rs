@@ -8,7 +8,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use gpuslice_driver::cuda;
-use gpuslice_ledger::setting::{self, PRELOAD_FILE};
+use gpuslice_ledger::setting::{self, PRELOAD_FILE, PRELOAD_VARIABLE};
 use gpuslice_ledger::{Error, Folder};
 use rustix::fs::{StatVfsMountFlags, statvfs};
 
@@ -20,7 +20,6 @@ macro_rules! carried {
     };
 }
 
-pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 pub const SIMULATED_KERNEL_FILE: &str = "libgpuslice_sim_kernel.so";
 /// A folder of its own, so that the simulator never hides a real driver by accident.
 const SIMULATOR: &str = "simulator";

@@ -62,7 +62,8 @@ fn as_json(name: &Name, slice: &Snapshot) -> serde_json::Value {
         })
     };
     let cards: Vec<_> = slice.cards.iter().map(card).collect();
-    json!({ "name": name.as_str(), "parent": slice.parent.as_ref().map(Name::as_str), "pids": slice.pids, "cards": cards })
+    let parent = slice.parent.as_ref().map(Name::as_str);
+    json!({ "name": name.as_str(), "parent": parent, "pids": slice.pids, "cards": cards })
 }
 
 fn as_table(slices: &[(Name, Snapshot)]) -> String {

@@ -24,7 +24,7 @@ Examples:
   gpuslice run --memory 25% --device 0,1 --name tune -- torchrun --nproc-per-node 2 tune.py
   gpuslice run --join tune -- nvidia-smi
 
-Exit status: the program's own; 2 for a wrong command line; 78 where a limit is malformed or cannot be enforced;
+Exit status: the program's own; 2 for a wrong command line; 78 where a limit is malformed or cannot be enforced; \
 126 and 127 as in a shell.")]
 pub struct Options {
     /// The memory quota on each card, like 8GiB, 512MiB or 25% [default: no limit]
@@ -33,7 +33,8 @@ pub struct Options {
     /// The share of each card's time, like 30% [default: no limit]
     #[arg(long, value_name = "SHARE", allow_hyphen_values = true)]
     compute: Option<String>,
-    /// The cards: indexes or UUIDs, auto:N, or all [default: those in CUDA_VISIBLE_DEVICES, else the one with most room]
+    /// The cards: indexes or UUIDs, auto:N, or all [default: those in CUDA_VISIBLE_DEVICES, else the one with most
+    /// room]
     #[arg(long, value_name = "LIST")]
     device: Option<String>,
     /// A name for the slice [default: made from the program's]
@@ -67,7 +68,7 @@ pub fn run(options: Options) -> Outcome<Infallible> {
 
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
-    command.env(libraries::PRELOAD_VARIABLE, libraries::preloading(&libraries::unpack_preload()?));
+    command.env(setting::PRELOAD_VARIABLE, libraries::preloading(&libraries::unpack_preload()?));
     let slice = match &options.join {
         Some(name) => join(&parse_name(name)?, enclosing.first())?,
         None => create(&options, name, limits, &enclosing)?,

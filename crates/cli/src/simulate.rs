@@ -7,10 +7,13 @@ use std::process::Command;
 
 use clap::ValueEnum;
 use gpuslice_driver::simulated;
-use gpuslice_ledger::{Error, Folder, setting};
+use gpuslice_ledger::setting::{self, PRELOAD_VARIABLE};
+use gpuslice_ledger::{Error, Folder};
 
 use crate::failure::{Failure, Outcome};
-use crate::libraries::{self, PRELOAD_VARIABLE, SIMULATED_KERNEL_FILE};
+use crate::libraries::{self, SIMULATED_KERNEL_FILE};
+
+const SEARCH_VARIABLE: &str = "LD_LIBRARY_PATH";
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Vendor {
@@ -38,15 +41,21 @@ pub fn enter(Vendor::Cuda: Vendor) -> Outcome {
         made.map_err(Error::storage(&control))?;
     }
     let mut search_path = libraries.clone().into_os_string();
-    setting::variable("LD_LIBRARY_PATH").inspect(|present| search_path.extend([":".as_ref(), present.as_os_str()]));
+    setting::variable(SEARCH_VARIABLE).inspect(|present| search_path.extend([":".as_ref(), present.as_os_str()]));
     // Behind gpuslice's own library, if this is already inside a slice.
     let mut preload = setting::variable(PRELOAD_VARIABLE).unwrap_or_default();
     preload.extend([":".as_ref(), libraries.join(SIMULATED_KERNEL_FILE).as_os_str()]);
+    // A child with a cleared environment would find a real card, so it must find these too.
+    let mut kept = setting::variable(setting::KEEP).unwrap_or_default();
+    for name in [simulated::CONTROL_FILE, simulated::CARDS, simulated::FAULTS, SEARCH_VARIABLE, PRELOAD_VARIABLE] {
+        kept.push(format!(",{name}"));
+    }
     let error = Command::new(std::env::current_exe()?)
         .args(std::env::args_os().skip(1))
         .env(simulated::CONTROL_FILE, control)
-        .env("LD_LIBRARY_PATH", search_path)
+        .env(SEARCH_VARIABLE, search_path)
         .env(PRELOAD_VARIABLE, preload)
+        .env(setting::KEEP, kept)
         .exec();
     Err(Failure::unenforceable(format!("cannot start again on the simulator: {error}")))
 }

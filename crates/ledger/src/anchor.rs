@@ -1,8 +1,8 @@
 //! Tells whether memory that was shared between processes still exists.
 //!
-//! Such memory lives while any process has imported it, or any descriptor stands for it, wherever that was passed. Those
-//! descriptors all belong to one device file, the anchor. So each holder locks a byte of that file, in the range of the
-//! memory's [`Token`], and the kernel keeps the count.
+//! Such memory lives while any process has imported it, or any descriptor stands for it, wherever that was passed.
+//! Those descriptors all belong to one device file, the anchor. So each holder locks a byte of that file, in the range
+//! of the memory's [`Token`], and the kernel keeps the count.
 
 use std::collections::HashMap;
 use std::fs::File;

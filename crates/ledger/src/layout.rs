@@ -210,7 +210,8 @@ impl Mapped {
         MmapOptions::new().len(size_of::<Layout>()).map_raw(file).map(Self)
     }
 
-    /// For a file of somebody else's, whose truncation would kill a process that had mapped it. What is missing is zero.
+    /// For a file of somebody else's, whose truncation would kill a process that had mapped it. What is missing is
+    /// zero.
     pub fn copy_of(file: &File) -> io::Result<Self> {
         let mut copy = MmapOptions::new().len(size_of::<Layout>()).map_anon()?;
         file.read_at(&mut copy, 0)?;

@@ -1,6 +1,7 @@
 //! The compute cap as pure logic: what GPU time costs, and when a slice has paid for it. Times are in nanoseconds.
 //!
-//! A millisecond of GPU time at a share of 25% is paid for after four. Launches wait until all earlier time is paid for.
+//! A millisecond of GPU time at a share of 25% is paid for after four. Launches wait until all earlier time is paid
+//! for.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;

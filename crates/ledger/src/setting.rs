@@ -13,7 +13,10 @@ pub const MEMORY: &str = "GPUSLICE_MEMORY";
 pub const COMPUTE: &str = "GPUSLICE_COMPUTE";
 pub const NAME: &str = "GPUSLICE_NAME";
 pub const DIR: &str = "GPUSLICE_DIR";
+/// A comma-separated list of further variables that a child gets even if it is started without them.
+pub const KEEP: &str = "GPUSLICE_KEEP";
 
+pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 pub const PRELOAD_FILE: &str = "libgpuslice_preload.so";
 
 /// The libraries that a value of `LD_PRELOAD` lists.
@@ -37,8 +40,8 @@ impl Setting {
             .find(|setting| setting.0.iter().any(|(name, _)| *name != DIR))
     }
 
-    pub fn variables(&self) -> &[(&'static str, OsString)] {
-        &self.0
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|(name, _)| *name)
     }
 
     fn get(&self, name: &str) -> Option<&OsString> {

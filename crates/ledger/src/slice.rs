@@ -1,7 +1,8 @@
 //! Making, entering and removing slice files.
 //!
-//! Every process of a slice holds a shared lock in [`MEMBERS`], so a slice runs while any lock is there. Only the holder
-//! of an exclusive lock on the whole range, which proves that the slice has ended, may rewrite or remove the file.
+//! Every process of a slice holds a shared lock in [`MEMBERS`], so a slice runs while any lock is there. Only the
+//! holder of an exclusive lock on the whole range, which proves that the slice has ended, may rewrite or remove the
+//! file.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, OpenOptions, Permissions};

@@ -1,4 +1,5 @@
-//! The cards' memory, shared by all processes. It is kept apart from the ledger, so that tests can judge one by the other.
+//! The cards' memory, shared by all processes. It is kept apart from the ledger, so that tests can judge one by the
+//! other.
 //!
 //! A block is a locked range of the control file, as long as the block is large. Each holder has its own lock on the
 //! range, so the block is gone when its last holder is, however that one ends.

@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{FileExt, PermissionsExt, chown, symlink};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use insta::assert_snapshot;
 
@@ -158,7 +158,7 @@ fn a_slice_file_that_is_damaged() {
     let damages: [(u64, &[u8]); 3] = [(0, b"junk"), (24, &[0xFF; 8]), (500_000, b"longer")];
     for (offset, bytes) in damages {
         let machine = Machine::simulated();
-        let mut running = Tenant::idle(&mut machine.run("--name hurt --memory 1GiB", build::tenant()));
+        let mut running = Tenant::idle(machine.run("--name hurt --memory 1GiB", build::tenant()).stderr(Stdio::null()));
         let file = fs::File::options().write(true).open(machine.path().join("hurt.gpuslice")).unwrap();
         file.write_all_at(bytes, offset).unwrap();
         let line = r#"gpuslice: the slice file "[DIR]/hurt.gpuslice" is damaged; end the slice's processes and start it again"#;

@@ -44,6 +44,13 @@ fn simulate_and_join_need_nothing_set_up() {
 }
 
 #[test]
+fn a_child_with_an_empty_environment_still_finds_the_simulator() {
+    let machine = Machine::simulated();
+    let mut command = unprepared(&machine, "run --simulate cuda --memory 1GiB -- env -i");
+    assert_eq!(Tenant::open(command.arg(build::tenant())).must("info")[1], GIB);
+}
+
+#[test]
 fn list_shows_running_slices_only() {
     let machine = Machine::simulated();
     let mut tenant =

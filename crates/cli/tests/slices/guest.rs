@@ -42,7 +42,7 @@ fn a_child_keeps_its_own_variables_and_preloads_however_many() {
             stdout(command.args(["-i", "LD_PRELOAD=libm.so.6", "GPUSLICE_SLICE="]).args(&own).arg("/usr/bin/env"));
         let seen: Vec<_> = seen.lines().collect();
         assert_eq!(seen[..count], own);
-        let [slice, preload] = seen[count..] else { panic!("{:?}", &seen[count..]) };
+        let [_folder, slice, preload] = seen[count..] else { panic!("{:?}", &seen[count..]) };
         assert!(
             slice.ends_with("/env-1.gpuslice") && preload.ends_with("/libgpuslice_preload.so:libm.so.6"),
             "{slice} {preload}"

@@ -62,7 +62,8 @@ hooks! {
         |_, native| {
             let mut context = 0;
             // SAFETY: the program is passing the same handle to the driver, and the output is a live local.
-            destroy(move |_| (unsafe { driver()?.cuCtxFromGreenCtx(&mut context, green) } == SUCCESS).then_some(context), native)
+            let found = driver().map(|api| unsafe { api.cuCtxFromGreenCtx(&mut context, green) }) == Some(SUCCESS);
+            destroy(|_| found.then_some(context), native)
         }
     }
 }

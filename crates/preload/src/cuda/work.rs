@@ -79,8 +79,11 @@ pub mod by_pointer {
         cuLaunchCooperativeKernelMultiDevice(launches: *const LaunchParams, count: u32, flags: u32) => {
             |hook, native| match capped().filter(|_| !launches.is_null()) {
                 None => native(),
-                // SAFETY: the caller passes `count` launches.
-                Some(process) => pace_each(process, hook, unsafe { std::slice::from_raw_parts(launches, count as usize) }, &native),
+                Some(process) => {
+                    // SAFETY: the caller passes `count` launches.
+                    let launches = unsafe { std::slice::from_raw_parts(launches, count as usize) };
+                    pace_each(process, hook, launches, &native)
+                }
             }
         }
     }

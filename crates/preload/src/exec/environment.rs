@@ -2,13 +2,13 @@
 //!
 //! This runs between `vfork` and `exec` and in signal handlers, so it takes no lock and does not call `malloc`.
 
-use std::ffi::{CStr, CString, OsStr, c_char};
+use std::ffi::{CStr, CString, OsStr, OsString, c_char};
 use std::mem::MaybeUninit;
-use std::os::unix::ffi::OsStrExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::Path;
 use std::sync::LazyLock;
 
-use gpuslice_ledger::setting::{PRELOAD_FILE, preloaded};
+use gpuslice_ledger::setting::{self, PRELOAD_FILE, PRELOAD_VARIABLE, preloaded};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
@@ -23,6 +23,8 @@ pub static HERITAGE: LazyLock<Option<Heritage>> = LazyLock::new(Heritage::new);
 
 pub struct Heritage {
     library: CString,
+    /// What goes in front of a child's `LD_PRELOAD` that lacks this library.
+    preload: Vec<u8>,
     /// Each `NAME=value`, with the length of `NAME=`.
     variables: Vec<(CString, usize)>,
     complaint: String,
@@ -30,10 +32,18 @@ pub struct Heritage {
 
 impl Heritage {
     fn new() -> Option<Self> {
-        let entry = |(name, value): &(&str, std::ffi::OsString)| {
-            Some((CString::new([name.as_bytes(), b"=", value.as_bytes()].concat()).ok()?, name.len() + 1))
+        let setting = SETTING.as_ref()?;
+        let list = setting::variable(setting::KEEP).unwrap_or_default().to_string_lossy().into_owned();
+        let kept = || list.split(',').map(str::trim).filter(|name| !name.is_empty() && !name.contains('='));
+        let mut names: Vec<&str> = kept().chain(setting.names()).chain([setting::KEEP, setting::DIR]).collect();
+        names.retain(|&name| name != PRELOAD_VARIABLE);
+        names.sort_unstable();
+        names.dedup();
+        let entry = |name: &str| {
+            let text = [name.as_bytes(), b"=", setting::variable(name)?.as_bytes()].concat();
+            Some((CString::new(text).ok()?, name.len() + 1))
         };
-        let variables = SETTING.as_ref()?.variables().iter().filter_map(entry).collect();
+        let variables = names.into_iter().filter_map(entry).collect();
         // SAFETY: `Dl_info` is plain data. The address is in this library, so `dladdr` sets its file name.
         let loaded_as = unsafe {
             let mut info: libc::Dl_info = std::mem::zeroed();
@@ -44,7 +54,10 @@ impl Heritage {
             "gpuslice: {library:?} is gone or unreadable, so a child would run without its limits; start the slice \
              again, as the user that the child runs as\n"
         );
-        Some(Self { library: CString::new(library.as_os_str().as_bytes()).ok()?, variables, complaint })
+        let library = CString::new(library.as_os_str().as_bytes()).ok()?;
+        let whole_list = setting::variable(PRELOAD_VARIABLE).filter(|_| kept().any(|name| name == PRELOAD_VARIABLE));
+        let preload = whole_list.map_or_else(|| library.as_bytes().into(), OsString::into_vec);
+        Some(Self { library, preload, variables, complaint })
     }
 
     /// The loader would only warn, and run the child without us. If so, says why.
@@ -80,7 +93,7 @@ impl Heritage {
                 || self.variables.iter().any(|(own, name)| entry.to_bytes() == &own.as_bytes()[..*name])
         };
         let separator: &[u8] = if list.is_empty() { b"" } else { b":" };
-        let parts = [PRELOAD, self.library.as_bytes(), separator, list, b"\0"];
+        let parts = [PRELOAD, &self.preload, separator, list, b"\0"];
         let pointers = entries().count() + self.variables.len() + 2;
         let text_words = parts.iter().map(|part| part.len()).sum::<usize>().div_ceil(size_of::<usize>());
         with_scratch(pointers + text_words, |scratch| {

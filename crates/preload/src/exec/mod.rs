@@ -41,7 +41,8 @@ macro_rules! with_environment {
             unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
                 // SAFETY: this is libc's signature, and the arguments are the caller's or a mended copy of them.
                 unsafe {
-                    let start = |$environment| next::$name.get::<unsafe extern "C" fn($($type),*) -> c_int>()($($argument),*);
+                    let native: unsafe extern "C" fn($($type),*) -> c_int = next::$name.get();
+                    let start = |$environment| native($($argument),*);
                     match &*HERITAGE {
                         None => start($environment),
                         Some(heritage) if heritage.is_lost() => $refusal,

@@ -15,7 +15,8 @@ use crate::guest::lock;
 
 /// After this long with nothing to do, the thread sleeps until the next launch, which then has to wake it.
 const AWAKE: u64 = 20 * MILLISECOND;
-/// A stream may end with work still queued, or with its thread. So idle lanes are dropped when there are more than this.
+/// A stream may end with work still queued, or with its thread. So idle lanes are dropped when there are more than
+/// this.
 const MAX_IDLE_LANES: usize = 256;
 
 pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<Lane>, u64)>) {

@@ -1,5 +1,5 @@
-//! The command under test, its libraries, and the C programs. The sources are built in, so the tests can be carried to a
-//! machine that has only a C compiler.
+//! The command under test, its libraries, and the C programs. The sources are built in, so the tests can be carried to
+//! a machine that has only a C compiler.
 
 use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};

@@ -1,4 +1,5 @@
-//! Memory that gets a second holder: a duplicate, a descriptor, or another process. It is charged once, while it exists.
+//! Memory that gets a second holder: a duplicate, a descriptor, or another process. It is charged once, while it
+//! exists.
 
 use std::mem::offset_of;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};

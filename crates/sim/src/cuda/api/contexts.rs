@@ -80,7 +80,9 @@ exports! {
         });
         Ok(())
     };
-    cuCtxGetCurrent(context: Out<Handle>) => |_| context.set(CONTEXT_STACK.with_borrow(|it| it.last().copied().unwrap_or(0)));
+    cuCtxGetCurrent(context: Out<Handle>) => |_| {
+        context.set(CONTEXT_STACK.with_borrow(|it| it.last().copied().unwrap_or(0)))
+    };
     cuCtxPushCurrent_v2(context: Handle) => |call| {
         call.contexts.get(&context).map(|_| CONTEXT_STACK.with_borrow_mut(|it| it.push(context))).ok_or(INVALID_CONTEXT)
     };

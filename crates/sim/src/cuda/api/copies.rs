@@ -13,7 +13,9 @@ exports! {
         call.wait(done)
     };
     cuMemcpyAsync cuMemcpyAsync_ptsz cuMemcpyHtoDAsync_v2 cuMemcpyHtoDAsync_v2_ptsz cuMemcpyDtoHAsync_v2
-    cuMemcpyDtoHAsync_v2_ptsz cuMemcpyDtoDAsync_v2 cuMemcpyDtoDAsync_v2_ptsz(to: u64, from: u64, bytes: u64, stream: Handle) => |call| {
+    cuMemcpyDtoHAsync_v2_ptsz cuMemcpyDtoDAsync_v2 cuMemcpyDtoDAsync_v2_ptsz(
+        to: u64, from: u64, bytes: u64, stream: Handle
+    ) => |call| {
         let done = copy(call, to, from, bytes, stream)?;
         // A copy to pageable memory is over when the call returns.
         if call.engine.memory.find(to).is_none() { call.wait(done) } else { Ok(()) }

@@ -36,8 +36,11 @@ exports! {
     };
     cuModuleUnload cuGraphDestroy cuGraphExecDestroy(handle: Handle) => |call| call.remove(handle);
     cuLaunchKernel cuLaunchKernel_ptsz cuLaunchCooperativeKernel cuLaunchCooperativeKernel_ptsz(
-        function: Handle, x: u32, y: u32, z: u32, a: u32, b: u32, c: u32, shared: u32, stream: Handle, arguments: Arguments
-    ) => |call| launch(call, function, &LaunchConfig { grid: [x, y, z], block: [a, b, c], shared_bytes: shared, stream }, arguments);
+        function: Handle, x: u32, y: u32, z: u32, a: u32, b: u32, c: u32, shared_bytes: u32, stream: Handle,
+        arguments: Arguments
+    ) => |call| {
+        launch(call, function, &LaunchConfig { grid: [x, y, z], block: [a, b, c], shared_bytes, stream }, arguments)
+    };
     cuLaunchKernelEx cuLaunchKernelEx_ptsz(config: In<LaunchConfig>, function: Handle, arguments: Arguments) => |call| {
         launch(call, function, &config.get()?, arguments)
     };
@@ -50,7 +53,8 @@ exports! {
         for operation in &operations {
             if let Operation::Allocate { at, bytes } = *operation {
                 let block = new_block(call, device, Kind::Device, bytes)?;
-                call.engine.memory.mappings.insert(at, Mapping { block, offset: 0, bytes, kind: Kind::Device, context: 0 });
+                let mapping = Mapping { block, offset: 0, bytes, kind: Kind::Device, context: 0 };
+                call.engine.memory.mappings.insert(at, mapping);
             }
         }
         call.queue(stream, operations).map(drop)

@@ -43,8 +43,12 @@ exports! {
         let row = width.checked_next_multiple_of(512).ok_or(OUT_OF_MEMORY)?;
         pointer.set(allocate(call, Kind::Device, row.saturating_mul(height))?).and(pitch.set(row))
     };
-    cuMemAllocManaged(pointer: Out<u64>, bytes: u64, flags: u32) => |call| pointer.set(allocate(call, Kind::Managed, bytes)?);
-    cuMemAllocHost_v2 cuMemHostAlloc(pointer: Out<u64>, bytes: u64) => |call| pointer.set(allocate(call, Kind::Pinned, bytes)?);
+    cuMemAllocManaged(pointer: Out<u64>, bytes: u64, flags: u32) => |call| {
+        pointer.set(allocate(call, Kind::Managed, bytes)?)
+    };
+    cuMemAllocHost_v2 cuMemHostAlloc(pointer: Out<u64>, bytes: u64) => |call| {
+        pointer.set(allocate(call, Kind::Pinned, bytes)?)
+    };
     cuMemFree_v2 cuMemFreeHost cuIpcCloseMemHandle(pointer: u64) => |call| {
         call.check_unsafe_call()?;
         let context = call.current()?;
@@ -65,7 +69,9 @@ exports! {
         let device = call.contexts[&call.engine.streams[&stream].context].device;
         pointer.set(allocate_in_order(call, device, Kind::Device, bytes, stream)?)
     };
-    cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz(pointer: Out<u64>, bytes: u64, pool: Handle, stream: Handle) => |call| {
+    cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz(
+        pointer: Out<u64>, bytes: u64, pool: Handle, stream: Handle
+    ) => |call| {
         let Some(&Resource::Pool { device, managed }) = call.resources.get(&pool) else { return Err(INVALID_VALUE) };
         let stream = call.stream(stream)?;
         pointer.set(allocate_in_order(call, device, if managed { Kind::Managed } else { Kind::Device }, bytes, stream)?)
@@ -90,25 +96,32 @@ exports! {
     cuMemPoolDestroy cuArrayDestroy cuMemRelease(handle: Handle) => |call| call.remove(handle);
 
     cuArrayCreate_v2(array: Out<Handle>, shape: In<ArrayShape<2>>) => |call| array.set(make_array(call, shape.get()?)?);
-    cuArray3DCreate_v2(array: Out<Handle>, shape: In<ArrayShape<3>>) => |call| array.set(make_array(call, shape.get()?)?);
+    cuArray3DCreate_v2(array: Out<Handle>, shape: In<ArrayShape<3>>) => |call| {
+        array.set(make_array(call, shape.get()?)?)
+    };
 
     cuMemGetAllocationGranularity(bytes: Out<u64>, properties: usize, option: i32) => |_| bytes.set(PAGE);
     cuMemCreate(handle: Out<Handle>, bytes: u64, properties: In<AllocationProperties>, flags: u64) => |call| {
         let location = properties.get().ok().filter(|_| bytes.is_multiple_of(PAGE)).ok_or(INVALID_VALUE)?.location;
-        let (device, kind) = if location.kind == LOCATION_DEVICE { (location.id, Kind::Device) } else { (0, Kind::Pinned) };
+        let (device, kind) =
+            if location.kind == LOCATION_DEVICE { (location.id, Kind::Device) } else { (0, Kind::Pinned) };
         let block = new_block(call, device, kind, bytes)?;
         handle.set(call.add(Resource::Block(block)))
     };
     cuMemAddressReserve(pointer: Out<u64>, bytes: u64, alignment: u64, hint: u64, flags: u64) => |call| {
         pointer.set(call.engine.memory.reserve(Some(bytes).filter(|&it| it < 1 << 46).ok_or(OUT_OF_MEMORY)?))
     };
-    cuMemAddressFree(pointer: u64, bytes: u64) => |call| call.engine.memory.find(pointer).map_or(Ok(()), |_| Err(INVALID_VALUE));
+    cuMemAddressFree(pointer: u64, bytes: u64) => |call| {
+        call.engine.memory.find(pointer).map_or(Ok(()), |_| Err(INVALID_VALUE))
+    };
     cuMemMap(pointer: u64, bytes: u64, offset: u64, handle: Handle, flags: u64) => |call| {
         let block = Some(block_of(call, handle)?).filter(|it| offset == 0 && bytes <= it.len()).ok_or(INVALID_VALUE)?;
         call.engine.memory.mappings.insert(pointer, Mapping { block, offset, bytes, kind: Kind::Device, context: 0 });
         Ok(())
     };
-    cuMemSetAccess(pointer: u64, bytes: u64, rights: usize, count: u64) => |call| call.engine.memory.check(pointer, bytes);
+    cuMemSetAccess(pointer: u64, bytes: u64, rights: usize, count: u64) => |call| {
+        call.engine.memory.check(pointer, bytes)
+    };
     cuMemUnmap(pointer: u64, bytes: u64) => |call| {
         let range = pointer..pointer.saturating_add(bytes);
         (call.engine.memory.mappings.extract_if(range, |_, _| true).count() > 0).then_some(()).ok_or(INVALID_VALUE)
@@ -126,11 +139,13 @@ exports! {
     cuIpcGetMemHandle(handle: Out<IpcHandle>, pointer: u64) => |call| {
         let &Mapping { ref block, offset, bytes, .. } = call.engine.memory.mappings.get(&pointer).ok_or(INVALID_VALUE)?;
         block.share_contents()?;
-        handle.set(IpcHandle { client: block.object.share()?, object: block.object.handle, offset, bytes, unused: [0; 5] })
+        let (client, object) = (block.object.share()?, block.object.handle);
+        handle.set(IpcHandle { client, object, offset, bytes, unused: [0; 5] })
     };
     cuIpcOpenMemHandle_v2(pointer: Out<u64>, handle: IpcHandle, flags: u32) => |call| {
         let IpcHandle { client, object, offset, bytes, .. } = handle;
-        let block = Block::imported(call.current_card()?.duplicate(client, object)?, simulated::block_id(client, object))?;
+        let duplicate = call.current_card()?.duplicate(client, object)?;
+        let block = Block::imported(duplicate, simulated::block_id(client, object))?;
         offset.checked_add(bytes).filter(|&end| end <= block.len()).ok_or(INVALID_VALUE)?;
         let context = call.current()?;
         pointer.set(call.engine.memory.map(Mapping { block, offset, bytes, kind: Kind::Device, context }))

@@ -22,7 +22,9 @@ exports! {
         let _ = why.set(address.is_none().into());
         found.set(address.unwrap_or_default())
     };
-    cuGetErrorName cuGetErrorString(status: Status, text: Out<*const c_char>) => |_| text.set(name_of(status)?.as_ptr());
+    cuGetErrorName cuGetErrorString(status: Status, text: Out<*const c_char>) => |_| {
+        text.set(name_of(status)?.as_ptr())
+    };
 }
 
 /// The CUDA version that brought in the version `suffix` of a call.

@@ -70,7 +70,10 @@ exports! {
     cuStreamEndCapture cuStreamEndCapture_ptsz(stream: Handle, graph: Out<Handle>) => |call| {
         let stream = call.stream(stream)?;
         let capture = call.engine.streams.get_mut(&stream).and_then(|it| it.capture.take()).ok_or(INVALID_VALUE)?;
-        if capture.invalidated { Err(CAPTURE_INVALIDATED) } else { graph.set(call.add(Resource::Graph(capture.operations))) }
+        if capture.invalidated {
+            return Err(CAPTURE_INVALIDATED);
+        }
+        graph.set(call.add(Resource::Graph(capture.operations)))
     };
     cuStreamIsCapturing cuStreamIsCapturing_ptsz(stream: Handle, status: Out<i32>) => |call| {
         let stream = queried(call, stream)?;
@@ -79,7 +82,9 @@ exports! {
         }
         status.set(capture_of(call, stream).map_or(0, |capture| 1 + i32::from(capture.invalidated)))
     };
-    cuThreadExchangeStreamCaptureMode(mode: Out<i32>) => |_| mode.replace(CAPTURE_MODE.get()).map(|it| CAPTURE_MODE.set(it));
+    cuThreadExchangeStreamCaptureMode(mode: Out<i32>) => |_| {
+        mode.replace(CAPTURE_MODE.get()).map(|it| CAPTURE_MODE.set(it))
+    };
 }
 
 fn capture_of(call: &mut Call, stream: Handle) -> Option<&mut Capture> {
