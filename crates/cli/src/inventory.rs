@@ -30,7 +30,7 @@ pub fn remembered() -> Outcome<Vec<Card>> {
     let recall = || {
         let (then, cards): Record = serde_json::from_slice(&fs::read(file.as_ref().ok()?).ok()?).ok()?;
         let card = |(uuid, name, total): (String, _, _)| {
-            Some(Card { uuid: parse_uuid(&uuid)?, name, memory: Memory { total, free: 0 } })
+            Some(Card { uuid: parse_uuid(&uuid)?, name, memory: Memory { total, free: 0 }, used: 0 })
         };
         cards
             .into_iter()

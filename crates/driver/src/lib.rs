@@ -15,6 +15,8 @@ pub struct Card {
     pub uuid: Uuid,
     pub name: String,
     pub memory: Memory,
+    /// The bytes that processes hold, without the driver's own reserve.
+    pub used: u64,
 }
 
 /// The answer to a memory query, in bytes.

@@ -23,6 +23,21 @@ pub struct MemoryInfo {
     pub used: u64,
 }
 
+/// `nvmlMemory_v2_t`, in which `used` leaves out what the driver has reserved.
+#[repr(C)]
+#[derive(Default)]
+pub struct MemoryInfoV2 {
+    pub version: u32,
+    pub total: u64,
+    pub reserved: u64,
+    pub free: u64,
+    pub used: u64,
+}
+
+impl MemoryInfoV2 {
+    pub const VERSION: u32 = 2 << 24 | size_of::<Self>() as u32;
+}
+
 macro_rules! call {
     ($library:expr, $name:ident($($argument:expr => $type:ty),*)) => {
         match $library.get::<unsafe extern "C" fn($($type),*) -> i32>($crate::symbol!($name)) {
@@ -54,14 +69,14 @@ pub fn cards() -> Result<Vec<Card>, Error> {
 
 fn describe(library: &Library, index: u32) -> Result<Card, Error> {
     const TEXT: u32 = 96;
-    let (mut card, mut memory) = (0, MemoryInfo::default());
+    let (mut card, mut memory) = (0, MemoryInfoV2 { version: MemoryInfoV2::VERSION, ..Default::default() });
     let (mut uuid, mut name) = ([0u8; TEXT as usize], [0u8; TEXT as usize]);
     // SAFETY: the signatures are NVML's, and each buffer is a live local of the length that is passed.
     unsafe {
         call!(library, nvmlDeviceGetHandleByIndex_v2(index => u32, &mut card => *mut Handle))?;
         call!(library, nvmlDeviceGetUUID(card => Handle, uuid.as_mut_ptr().cast() => *mut c_char, TEXT => u32))?;
         call!(library, nvmlDeviceGetName(card => Handle, name.as_mut_ptr().cast() => *mut c_char, TEXT => u32))?;
-        match call!(library, nvmlDeviceGetMemoryInfo(card => Handle, &mut memory => *mut MemoryInfo)) {
+        match call!(library, nvmlDeviceGetMemoryInfo_v2(card => Handle, &mut memory => *mut MemoryInfoV2)) {
             Ok(()) | Err(Error::Call { status: NOT_SUPPORTED, .. }) => {}
             Err(error) => return Err(error),
         }
@@ -69,5 +84,7 @@ fn describe(library: &Library, index: u32) -> Result<Card, Error> {
     let text = |bytes: &[u8]| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned();
     let uuid =
         super::parse_uuid(&text(&uuid)).ok_or(Error::Call { call: "nvmlDeviceGetUUID", status: NOT_SUPPORTED })?;
-    Ok(Card { uuid, name: text(&name), memory: Memory { total: memory.total, free: memory.free } })
+    // Inside a slice the totals are lowered, and NVML's subtraction of the reserve can wrap.
+    let used = memory.used.min(memory.total.saturating_sub(memory.free));
+    Ok(Card { uuid, name: text(&name), memory: Memory { total: memory.total, free: memory.free }, used })
 }

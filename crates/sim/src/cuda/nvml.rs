@@ -3,7 +3,9 @@
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpuslice_driver::cuda::abi::Handle;
-use gpuslice_driver::cuda::nvml::{DRIVER_NOT_LOADED, INVALID_ARGUMENT, MemoryInfo, NOT_SUPPORTED, UNINITIALIZED};
+use gpuslice_driver::cuda::nvml::{
+    DRIVER_NOT_LOADED, INVALID_ARGUMENT, MemoryInfo, MemoryInfoV2, NOT_SUPPORTED, UNINITIALIZED,
+};
 use gpuslice_driver::cuda::uuid_text;
 use gpuslice_driver::{Memory, simulated};
 
@@ -11,15 +13,6 @@ use super::client::Card;
 use crate::ffi::Out;
 
 pub const CARD_NAME: &str = "Simulated CUDA card";
-
-#[repr(C)]
-struct MemoryInfoV2 {
-    version: u32,
-    total: u64,
-    reserved: u64,
-    free: u64,
-    used: u64,
-}
 
 /// The cards, and the number of calls to `nvmlInit` that are still to be balanced.
 static OPEN: Mutex<(Vec<Card>, usize)> = Mutex::new((Vec::new(), 0));
@@ -76,7 +69,8 @@ nvml! {
         with_memory(card, |Memory { total, free }| info.set(MemoryInfo { total, free, used: total.wrapping_sub(free) }))
     };
     nvmlDeviceGetMemoryInfo_v2(card: Handle, info: Out<MemoryInfoV2>) => with_memory(card, |Memory { total, free }| {
-        info.set(MemoryInfoV2 { version: 0x0200_0028, total, reserved: 0, free, used: total.wrapping_sub(free) })
+        let used = total.wrapping_sub(free);
+        info.set(MemoryInfoV2 { version: MemoryInfoV2::VERSION, total, reserved: 0, free, used })
     });
 }
 
