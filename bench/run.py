@@ -2,8 +2,6 @@
 
 import argparse
 import json
-import os
-import select
 import statistics
 import subprocess
 import sys
@@ -13,9 +11,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import neighbours
 import pynvml
+from harness import HERE, Program, Tool, await_imports, build_calls, card, heading, output, row, worker
 
-HERE = Path(__file__).parent
 MIB = 1 << 20
 QUOTA_MIB = 4096
 # Also bounds managed memory where a quota does not hold.
@@ -26,55 +25,7 @@ TORCH_ROUTES = {
     "torch-async": "backend:cudaMallocAsync",
 }
 ROUTES = [*TORCH_ROUTES, "pool", "graph", "array", "odd-sizes", "stack", "contexts", "mapped", "exported", "managed"]
-SECTIONS = ["memory", "calls", "start", "throughput", "compute"]
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    path: str
-    scratch: str
-
-    def wrap(self, command: Sequence[str], memory: int | None = None, cap: int | None = None) -> list[str]:
-        if self.name == "gpuslice":
-            limits = [f"--memory={memory}MiB"] * bool(memory) + [f"--compute={cap}%"] * bool(cap)
-            return [self.path, "run", "--device=0", *limits, "--", *command]
-        if self.name == "HAMi-core":
-            settings = {
-                "LD_PRELOAD": self.path,
-                "CUDA_REDIRECT": self.path,
-                "LIBCUDA_LOG_LEVEL": 0,
-                "CUDA_DEVICE_MEMORY_SHARED_CACHE": f"{tempfile.mkdtemp(dir=self.scratch)}/region",
-                "CUDA_DEVICE_MEMORY_LIMIT": f"{memory or 0}m",
-                "CUDA_DEVICE_SM_LIMIT": cap or 0,
-                "GPU_CORE_UTILIZATION_POLICY": "force",
-            }
-            return ["env", *(f"{name}={value}" for name, value in settings.items()), *command]
-        return list(command)
-
-
-class Program:
-    """Started early, since imports are slow. It touches the GPU only when it is told to."""
-
-    def __init__(self, command: Sequence[str], **variables: str) -> None:
-        pipe = subprocess.PIPE
-        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0, env=os.environ | variables)
-
-    def say(self, line: str) -> None:
-        assert self.process.stdin
-        self.process.stdin.write(f"{line}\n".encode())
-
-    def hear(self) -> str:
-        assert self.process.stdout
-        return self.process.stdout.readline().decode().strip()
-
-    def has_spoken(self, wait: float) -> bool:
-        assert self.process.stdout
-        return bool(select.select([self.process.stdout], [], [], wait)[0])
-
-    def end(self) -> None:
-        self.process.kill()
-        self.process.wait()
+SECTIONS = ["memory", "calls", "start", "throughput", "compute", "shares", "burst", "priority", "crowd", "processor"]
 
 
 @dataclass
@@ -85,29 +36,6 @@ class Run:
     @property
     def step(self) -> float:
         return statistics.fmean(self.laps)
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def heading(*cells: object) -> None:
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
-def card() -> object:
-    return pynvml.nvmlDeviceGetHandleByIndex(0)
-
-
-def output(command: Sequence[str]) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
-def await_imports(programs: Sequence[Program]) -> None:
-    for program in programs:
-        program.hear()
 
 
 def memory(tools: list[Tool]) -> None:
@@ -134,8 +62,7 @@ def memory(tools: list[Tool]) -> None:
 
 
 def calls(bare: Tool, tools: list[Tool]) -> None:
-    program = f"{bare.scratch}/calls"
-    output(["nvcc", "-O2", "--cudart=none", str(HERE / "calls.c"), "-o", program, "-lcuda"])
+    program = build_calls(bare.scratch)
     everyone = [bare, *tools]
     quota = [json.loads(output(tool.wrap([program], memory=QUOTA_MIB))) for tool in everyone]
     capped = [json.loads(output(tool.wrap([program], memory=QUOTA_MIB, cap=90))) for tool in everyone]
@@ -172,10 +99,6 @@ def start_up(bare: Tool, tools: list[Tool]) -> None:
     child = [(all_of_them - first) / count for all_of_them, first in zip(many, once, strict=True)]
     for label, times in [("a process that uses no GPU", child), ("a new slice, with its first process", once)]:
         row(label, f"{times[0]:.2f} ms", *(f"{each - times[0]:.2f} ms" for each in times[1:]))
-
-
-def worker(tool: Tool, memory: int | None = None, cap: int | None = None) -> Program:
-    return Program(tool.wrap([sys.executable, str(HERE / "workloads.py")], memory, cap))
 
 
 def measure(program: Program, workload: str, seconds: float) -> Run:
@@ -238,6 +161,11 @@ def main() -> None:
             "start": lambda: start_up(bare, tools),
             "throughput": lambda: throughput(bare, tools, options.seconds),
             "compute": lambda: compute(bare, tools, options.workloads, options.caps, options.seconds),
+            "shares": lambda: neighbours.shares(bare, tools, options.seconds),
+            "burst": lambda: neighbours.burst(bare, tools, options.seconds),
+            "priority": lambda: neighbours.priority(bare, tools, 3 * options.seconds),
+            "crowd": lambda: neighbours.crowd(bare, tools),
+            "processor": lambda: neighbours.processor(bare, tools, options.seconds),
         }
         for section in options.sections or SECTIONS:
             sections[section]()

@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import random
 import sys
 import time
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import torchvision
 Step = Callable[[], object]
 # Long enough to spend any credit that was earned while resting.
 SETTLE_SECONDS = 1.5
+MEAN_SECONDS_BETWEEN_REQUESTS = 0.02
 
 
 def matrix(size: int) -> torch.Tensor:
@@ -64,21 +66,39 @@ def streams() -> Step:
     return step
 
 
+def flood() -> Step:
+    """The kernels are shorter than their launches."""
+    a = torch.zeros(1024, device="cuda")
+    return lambda: [a.add_(1) for _ in range(2000)]
+
+
+def request() -> Step:
+    a = matrix(4096)
+    return lambda: [a @ a for _ in range(11)]
+
+
+WORKLOADS = {each.__name__: each for each in [matmul, resnet, graph, streams, flood, request]} | {"unsynchronized": matmul}
+
+
 @functools.cache
 def prepared(name: str) -> Step:
-    step = {"matmul": matmul, "resnet": resnet, "graph": graph, "streams": streams}[name]()
+    step = WORKLOADS[name]()
     torch.cuda.synchronize()
     step()
     step()
     return step
 
 
-def laps(step: Step, seconds: float) -> list[float]:
+def laps(name: str, seconds: float) -> list[float]:
+    step = prepared(name)
     times, end = [], time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
         step()
-        torch.cuda.synchronize()
+        if name != "unsynchronized":
+            torch.cuda.synchronize()
         times.append(time.perf_counter() - start)
+        if name == "request":
+            time.sleep(random.expovariate(1 / MEAN_SECONDS_BETWEEN_REQUESTS))
     return times
 
 
@@ -86,9 +106,9 @@ def main() -> None:
     print("ready", flush=True)
     for line in sys.stdin:
         name, seconds = line.split()
-        laps(prepared(name), SETTLE_SECONDS)
+        laps(name, min(SETTLE_SECONDS, float(seconds)))
         print("started", flush=True)
-        print(json.dumps(laps(prepared(name), float(seconds))), flush=True)
+        print(json.dumps(laps(name, float(seconds))), flush=True)
     os._exit(0)
 
 

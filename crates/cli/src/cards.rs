@@ -1,36 +1,79 @@
 //! Which cards a new slice is on.
 
+use std::cmp::Reverse;
+
 use gpuslice_driver::Card;
 use gpuslice_driver::cuda::{VISIBLE_DEVICES, find_card, uuid_text, visible_cards};
-use gpuslice_ledger::{Bytes, Limits, Quota, Slice, Uuid};
+use gpuslice_ledger::{Bytes, Error, Limits, Quota, Slice, Uuid};
 
+use crate::books::Books;
 use crate::failure::{Failure, Outcome};
-use crate::{inventory, list};
 
-/// `enclosing` is the slice that the command itself runs in, whose cards are all that it may choose from.
-pub fn choose(machine: &[Card], list: Option<&str>, limits: Limits, enclosing: Option<&Slice>) -> Outcome<Vec<Card>> {
-    let uuids = enclosing.and_then(Slice::cards).unwrap_or_else(|| machine.iter().map(|card| card.uuid).collect());
-    let cards_of = |uuids: &[Uuid]| -> Vec<Card> {
-        uuids.iter().filter_map(|&uuid| machine.iter().find(|card| card.uuid == uuid).cloned()).collect()
-    };
-    let visible = std::env::var(VISIBLE_DEVICES).ok();
-    let allowed = visible.as_ref().map_or_else(|| uuids.clone(), |value| visible_cards(value, &uuids));
-    let list = list.map(|list| list.trim().to_ascii_lowercase());
-    let chosen = match list.as_deref() {
-        Some("all") => cards_of(&uuids),
-        Some(list) if list.starts_with("auto") => roomiest(cards_of(&allowed), auto_count(list)?, limits)?,
-        Some(list) => cards_of(&named(list, &uuids)?),
-        None if visible.is_some() => cards_of(&allowed),
-        None => roomiest(cards_of(&allowed), 1, limits)?,
-    };
-    if chosen.is_empty() {
-        let value = visible.unwrap_or_default();
-        return Err(Failure::unenforceable(format!(
-            "{VISIBLE_DEVICES}={value:?} names no whole card; fix it, or use --device"
-        )));
+/// So many of these cards are wanted, for a slice with these limits.
+pub struct Wish {
+    pub candidates: Vec<Card>,
+    count: usize,
+    limits: Limits,
+}
+
+/// For the commands that try a card with no limits in mind.
+pub fn choose(machine: &[Card], list: Option<&str>) -> Outcome<Vec<Card>> {
+    Ok(Wish::new(machine, list, Limits::default(), None)?.pick(&Books::read()?))
+}
+
+impl Wish {
+    /// `enclosing` is the slice that the command itself runs in, whose cards are all that it may choose from.
+    pub fn new(machine: &[Card], list: Option<&str>, limits: Limits, enclosing: Option<&Slice>) -> Outcome<Self> {
+        let uuids = enclosing.and_then(Slice::cards).unwrap_or_else(|| machine.iter().map(|card| card.uuid).collect());
+        let visible = std::env::var(VISIBLE_DEVICES).ok();
+        let allowed = visible.as_ref().map_or_else(|| uuids.clone(), |value| visible_cards(value, &uuids));
+        let (uuids, count) = match list.map(|list| list.trim().to_ascii_lowercase()).as_deref() {
+            Some("all") => (uuids, None),
+            Some(list) if list.starts_with("auto") => (allowed, Some(auto_count(list)?)),
+            Some(list) => (named(list, &uuids)?, None),
+            None => (allowed, visible.is_none().then_some(1)),
+        };
+        let mut candidates: Vec<Card> =
+            uuids.iter().filter_map(|&uuid| machine.iter().find(|card| card.uuid == uuid).cloned()).collect();
+        let (usable, count) = (candidates.len(), count.unwrap_or(candidates.len()));
+        if usable < count {
+            return Err(Failure::usage(format!(
+                "{count} cards were asked for, but {usable} can be used; ask for fewer"
+            )));
+        }
+        if count == 0 {
+            let value = visible.unwrap_or_default();
+            return Err(Failure::unenforceable(format!(
+                "{VISIBLE_DEVICES}={value:?} names no whole card; fix it, or use --device"
+            )));
+        }
+        let mut misfit = None;
+        candidates.retain(|card| {
+            let fits = limits.memory.map_or(Ok(()), |quota| check_quota(quota, card, enclosing));
+            fits.map_err(|why| misfit.get_or_insert(why)).is_ok()
+        });
+        misfit.filter(|_| candidates.len() < count).map_or(Ok(Self { candidates, count, limits }), Err)
     }
-    limits.memory.map_or(Ok(()), |quota| chosen.iter().try_for_each(|card| check_quota(quota, card, enclosing)))?;
-    Ok(chosen)
+
+    pub fn has_choice(&self) -> bool {
+        self.candidates.len() > self.count
+    }
+
+    /// The cards on which the limits fit beside the running slices come first, then those with most left.
+    pub fn pick(&self, books: &Books) -> Vec<Card> {
+        let mut cards = self.candidates.clone();
+        if self.has_choice() {
+            cards.sort_by_cached_key(|card| {
+                let page = books.page(card);
+                let wanted = self.limits.memory.map_or(0, |quota| quota.bytes(card.memory.total));
+                let (room, promised) = (page.room(), page.promised_percent());
+                let too_busy = promised + self.limits.compute.map_or(0.0, |share| share.percent()) > 100.0;
+                (page.is_crowded(), wanted > room, too_busy, Reverse(room), promised as u64, page.claims.len())
+            });
+            cards.truncate(self.count);
+        }
+        cards
+    }
 }
 
 fn auto_count(list: &str) -> Outcome<usize> {
@@ -41,64 +84,37 @@ fn auto_count(list: &str) -> Outcome<usize> {
 }
 
 fn named(list: &str, cards: &[Uuid]) -> Outcome<Vec<Uuid>> {
+    let unknown = |entry: &str| {
+        let last = cards.len() - 1;
+        Failure::usage(format!("there is no card {entry:?}; give an index from 0 to {last}, a UUID, auto:N or all"))
+    };
     let mut chosen = Vec::new();
-    for entry in list
-        .split([',', ' '])
-        .filter(|entry| !entry.is_empty())
-        .chain(list.trim_matches([',', ' ']).is_empty().then_some(""))
-    {
-        let card = find_card(entry, cards).map(|at| cards[at]).ok_or_else(|| {
-            let last = cards.len() - 1;
-            Failure::usage(format!("there is no card {entry:?}; give an index from 0 to {last}, a UUID, auto:N or all"))
-        })?;
+    for entry in list.split([',', ' ']).filter(|entry| !entry.is_empty()) {
+        let card = cards[find_card(entry, cards).ok_or_else(|| unknown(entry))?];
         if !chosen.contains(&card) {
             chosen.push(card);
         }
     }
-    Ok(chosen)
-}
-
-/// The cards on which the limits fit beside the running slices come first, then those with most left.
-fn roomiest(mut cards: Vec<Card>, count: usize, limits: Limits) -> Outcome<Vec<Card>> {
-    if cards.len() < count {
-        return Err(Failure::usage(format!(
-            "{count} cards were asked for, but {} can be used; ask for fewer",
-            cards.len()
-        )));
-    }
-    if cards.len() > count {
-        let (slices, now) = (list::running(|_| {})?, inventory::query()?);
-        cards.sort_by_cached_key(|card| {
-            let tenants = || slices.iter().flat_map(|(_, slice)| &slice.cards).filter(|it| it.uuid == card.uuid);
-            let unspent: u64 = tenants().map(|it| it.memory_limit.unwrap_or(0).saturating_sub(it.memory_used)).sum();
-            let shared: f64 = tenants().filter_map(|it| it.compute_limit).map(|share| share.percent()).sum();
-            let free = now.iter().find(|it| it.uuid == card.uuid).map_or(0, |it| it.memory.free);
-            let room = free.saturating_sub(unspent);
-            let wanted = limits.memory.map_or(0, |quota| quota.bytes(card.memory.total));
-            let too_busy = shared + limits.compute.map_or(0.0, |share| share.percent()) > 100.0;
-            (wanted > card.memory.total, wanted > room, too_busy, std::cmp::Reverse(room), shared as u64)
-        });
-        cards.truncate(count);
-    }
-    Ok(cards)
+    if chosen.is_empty() { Err(unknown("")) } else { Ok(chosen) }
 }
 
 fn check_quota(quota: Quota, card: &Card, enclosing: Option<&Slice>) -> Outcome {
-    let (name, total) = (format!("{} ({})", card.name, uuid_text(card.uuid)), Bytes(card.memory.total));
-    let bytes = Bytes(quota.bytes(total.0));
-    Err(Failure::unenforceable(match enclosing {
-        _ if total.0 == 0 => {
-            format!(
-                "{name} has unified memory, where a quota cannot be enforced; limit the program's system memory instead"
-            )
-        }
-        Some(outer) if bytes.0 > total.0 => {
-            format!("a slice cannot raise its limits: {:?} has {total}, not {bytes}; ask for less", outer.name())
-        }
-        _ if bytes.0 > total.0 => format!("a quota of {bytes} is larger than {name}, which has {total}; ask for less"),
-        _ if bytes.0 <= Quota::SMALLEST => {
-            format!("a quota of {bytes} is too small for one context; give it 1GiB or more")
-        }
-        _ => return Ok(()),
-    }))
+    let name = format!("{} ({})", card.name, uuid_text(card.uuid));
+    match card.memory.total {
+        0 => Err(Error::UnifiedMemory(name).into()),
+        total => check_size(quota.bytes(total), total, &name, enclosing),
+    }
+}
+
+/// `most` is all that `card` has, or all that `enclosing` has of it.
+pub fn check_size(bytes: u64, most: u64, card: &str, enclosing: Option<&Slice>) -> Outcome {
+    let (quota, most) = (Bytes(bytes), Bytes(most));
+    match enclosing {
+        Some(outer) if bytes > most.0 => Err(Failure::beyond(outer, most, quota)),
+        None if bytes > most.0 => Err(Failure::unenforceable(format!(
+            "a quota of {quota} is larger than {card}, which has {most}; ask for less"
+        ))),
+        _ if bytes <= Quota::SMALLEST => Err(Error::QuotaTooSmall(quota).into()),
+        _ => Ok(()),
+    }
 }

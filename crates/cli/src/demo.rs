@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::Child;
 use std::time::Duration;
 
-use gpuslice_ledger::{Bytes, CardUse, Limits};
+use gpuslice_ledger::{Bytes, CardUse};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::failure::Outcome;
@@ -46,7 +46,7 @@ pub fn demo(options: &Options) -> Outcome {
         }
         found => found?,
     };
-    let card = cards::choose(&machine, Some("auto"), Limits::default(), None)?.remove(0);
+    let card = cards::choose(&machine, Some("auto"))?.remove(0);
     writeln!(out, "Three programs each try to take all of one card: {}, {}.\n", card.name, Bytes(card.memory.total))?;
 
     let picture = MultiProgress::with_draw_target(ProgressDrawTarget::stdout());

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use gpuslice_driver::Card;
 use gpuslice_driver::cuda::uuid_text;
-use gpuslice_ledger::{Bytes, Folder, Limits};
+use gpuslice_ledger::{Board, Bytes, Folder};
 
 use crate::failure::{Failure, Outcome};
 use crate::simulate::{self, Vendor};
@@ -48,10 +48,9 @@ pub fn doctor(options: &Options) -> Outcome {
     options.simulate.map_or(Ok(()), simulate::enter)?;
     let mut findings = Findings::default();
     let shown = |path: std::path::PathBuf| format!("{path:?}");
-    findings.note("state folder", Folder::chosen().create().map(shown).map_err(Failure::from))?;
+    findings.note("state folder", state_folder().map(shown))?;
     findings.note("preload library", libraries::unpack_preload().map(shown))?;
-    let chosen =
-        inventory::query().and_then(|all| cards::choose(&all, options.device.as_deref(), Limits::default(), None));
+    let chosen = inventory::query().and_then(|all| cards::choose(&all, options.device.as_deref()));
     match chosen {
         Ok(cards) => cards.iter().try_for_each(|card| examine(card, &mut findings))?,
         Err(failure) => findings.note("card", Err(failure))?,
@@ -60,6 +59,12 @@ pub fn doctor(options: &Options) -> Outcome {
         0 => Ok(writeln!(io::stdout(), "Memory quotas and compute caps hold here.")?),
         count => Err(Failure::unenforceable(format!("{count} of the checks failed; each says why above"))),
     }
+}
+
+fn state_folder() -> Outcome<std::path::PathBuf> {
+    let folder = Folder::chosen().create()?;
+    Board::in_folder(&folder).check()?;
+    Ok(folder)
 }
 
 fn examine(card: &Card, findings: &mut Findings) -> Outcome {

@@ -4,11 +4,12 @@ use std::fmt::Display;
 use std::io;
 use std::process::ExitCode;
 
-use gpuslice_ledger::{EXIT_CANNOT_ENFORCE, Error};
+use gpuslice_ledger::{EXIT_CANNOT_ENFORCE, Error, Slice};
 
 pub type Outcome<T = ()> = Result<T, Failure>;
 
 const EXIT_USAGE: u8 = 2;
+const EXIT_NO_ROOM: u8 = 75;
 
 pub struct Failure {
     status: u8,
@@ -28,6 +29,18 @@ impl Failure {
         Self::new(EXIT_CANNOT_ENFORCE, message)
     }
 
+    pub fn no_room(message: impl Display) -> Self {
+        Self::new(EXIT_NO_ROOM, message)
+    }
+
+    /// For a slice within `outer` that asks for more than that one has.
+    pub fn beyond(outer: &Slice, has: impl Display, asked: impl Display) -> Self {
+        Self::unenforceable(format!(
+            "a slice cannot raise its limits: {:?} has {has}, not {asked}; ask for less",
+            outer.name()
+        ))
+    }
+
     pub fn report(self) -> ExitCode {
         if !self.message.is_empty() {
             eprintln!("gpuslice: {}", self.message);
@@ -39,7 +52,7 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match error {
-            Error::NameInUse(_) | Error::NotYours(_) => Self::usage(error),
+            Error::NameInUse(_) | Error::NotYours(_) | Error::NoSuchSlice(_) => Self::usage(error),
             _ => Self::unenforceable(error),
         }
     }

@@ -24,6 +24,14 @@ pub fn query() -> Outcome<Vec<Card>> {
     Err(Failure::unenforceable(format!("no GPU was found ({cause}); check `nvidia-smi`, or try --simulate cuda")))
 }
 
+/// Brings the use of `cards` up to date.
+pub fn refresh(cards: &mut [Card]) -> Outcome {
+    for now in query()? {
+        cards.iter_mut().filter(|card| card.uuid == now.uuid).for_each(|card| *card = now.clone());
+    }
+    Ok(())
+}
+
 /// Like [`query`], but with no figure for free memory. NVML takes 20 to 40 ms, so its last answer is kept.
 pub fn remembered() -> Outcome<Vec<Card>> {
     let (file, circumstances) = (Folder::own().create().map(|folder| folder.join("cards.json")), circumstances());

@@ -1,5 +1,7 @@
 //! The `gpuslice` command.
 
+mod admission;
+mod books;
 mod cards;
 mod demo;
 mod doctor;
@@ -8,8 +10,13 @@ mod inventory;
 mod libraries;
 mod list;
 mod program;
+mod queue;
+mod report;
 mod run;
+mod set;
+mod setup;
 mod simulate;
+mod text;
 mod trial;
 
 use std::path::PathBuf;
@@ -39,6 +46,8 @@ struct Cli {
 enum Command {
     Run(run::Options),
     List(list::Options),
+    Set(set::Options),
+    Setup(setup::Options),
     Doctor(doctor::Options),
     Demo(demo::Options),
     /// Write out the libraries, to preload them in a container
@@ -58,6 +67,8 @@ fn execute(command: Command) -> Outcome {
     match command {
         Command::Run(options) => run::run(options).map(|never| match never {}),
         Command::List(options) => list::list(&options),
+        Command::Set(options) => set::set(&options),
+        Command::Setup(_) => setup::setup(),
         Command::Doctor(options) => doctor::doctor(&options),
         Command::Demo(options) => demo::demo(&options),
         Command::Libs { dir } => libraries::write_out(&dir),

@@ -7,14 +7,22 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use gpuslice_driver::cuda::{VISIBLE_DEVICES, visibility};
-use gpuslice_driver::simulated;
+use gpuslice_driver::{Card, simulated};
 use gpuslice_ledger::setting::{self, Setting};
-use gpuslice_ledger::{Error, Folder, Limits, Name, Slice, Terms};
+use gpuslice_ledger::{Error, Flags, Folder, Limits, Name, Slice, Terms};
 
+use crate::admission::Application;
+use crate::cards::Wish;
 use crate::failure::{Failure, Outcome};
 use crate::program::{self, EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND};
 use crate::simulate::{self, Vendor};
-use crate::{cards, inventory, libraries};
+use crate::{inventory, libraries, report};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum Priority {
+    Normal,
+    High,
+}
 
 /// Run a program, and all its children, inside a slice of a GPU
 #[derive(clap::Args)]
@@ -22,9 +30,11 @@ use crate::{cards, inventory, libraries};
 Examples:
   gpuslice run --memory 8GiB --compute 30% -- python train.py
   gpuslice run --memory 25% --device 0,1 --name tune -- torchrun --nproc-per-node 2 tune.py
+  gpuslice run --memory 6GiB --compute 20% --priority high -- python serve.py
+  gpuslice run --memory 40GiB --compute 50% --burst --wait --report -- python train.py
   gpuslice run --join tune -- nvidia-smi
 
-Exit status: the program's own; 2 for a wrong command line; 78 where a limit is malformed or cannot be enforced; \
+Exit status: the program's own; 2 for a wrong command line; 75 where the card has no room; 78 where a limit is malformed or cannot be enforced; \
 126 and 127 as in a shell.")]
 pub struct Options {
     /// The memory quota on each card, like 8GiB, 512MiB or 25% [default: no limit]
@@ -33,6 +43,21 @@ pub struct Options {
     /// The share of each card's time, like 30% [default: no limit]
     #[arg(long, value_name = "SHARE", allow_hyphen_values = true)]
     compute: Option<String>,
+    /// Also use time that other slices leave idle
+    #[arg(long)]
+    burst: bool,
+    /// With high, the slice's work goes first, within its share [default: normal]
+    #[arg(long, ignore_case = true)]
+    priority: Option<Priority>,
+    /// Queue until the card has room for the quota
+    #[arg(long)]
+    wait: bool,
+    /// Start even if the card has no room for the quota
+    #[arg(long)]
+    overcommit: bool,
+    /// In the end, print the peak memory, the GPU time and the time throttled
+    #[arg(long)]
+    report: bool,
     /// The cards: indexes or UUIDs, auto:N, or all [default: those in CUDA_VISIBLE_DEVICES, else the one with most
     /// room]
     #[arg(long, value_name = "LIST")]
@@ -41,7 +66,7 @@ pub struct Options {
     #[arg(long)]
     name: Option<String>,
     /// Enter a running slice of yours, instead of making one
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["memory", "compute", "device", "name"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["memory", "compute", "burst", "priority", "wait", "overcommit", "device", "name"])]
     join: Option<String>,
     /// Use simulated cards: two, of 16GiB each
     #[arg(long, value_name = "VENDOR", ignore_case = true)]
@@ -51,8 +76,26 @@ pub struct Options {
     command: Vec<OsString>,
 }
 
-fn parse_name(text: &str) -> Outcome<Name> {
+pub fn parse_name(text: &str) -> Outcome<Name> {
     text.parse().map_err(Failure::usage)
+}
+
+/// The slices that this command itself runs in, from the innermost.
+pub fn enclosing() -> Outcome<Vec<Slice>> {
+    Ok(Setting::from_environment().map(|setting| setting.enter()?.with_ancestors()).transpose()?.unwrap_or_default())
+}
+
+/// Refuses more GPU time, or an earlier turn, than the slices around a slice have.
+pub fn check_within(enclosing: &[Slice], limits: Limits, flags: Flags) -> Outcome {
+    for (outer, has) in enclosing.iter().filter_map(|outer| Some((outer, outer.limits().compute?))) {
+        if let Some(asked) = limits.compute.filter(|&asked| asked > has) {
+            return Err(Failure::beyond(outer, has, asked));
+        }
+        if flags.contains(Flags::HIGH_PRIORITY) && !outer.flags().contains(Flags::HIGH_PRIORITY) {
+            return Err(Failure::beyond(outer, "normal priority", "high"));
+        }
+    }
+    Ok(())
 }
 
 pub fn run(options: Options) -> Outcome<Infallible> {
@@ -63,8 +106,7 @@ pub fn run(options: Options) -> Outcome<Infallible> {
     let name = options.name.as_deref().map(parse_name).transpose()?;
     program::check(&options.command)?;
     options.simulate.map_or(Ok(()), simulate::enter)?;
-    let enclosing = Setting::from_environment().map(|setting| setting.enter()?.with_ancestors()).transpose()?;
-    let enclosing = enclosing.unwrap_or_default();
+    let enclosing = enclosing()?;
 
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
@@ -75,7 +117,7 @@ pub fn run(options: Options) -> Outcome<Infallible> {
     };
     // Some programs can read only numbers in this variable, so it is left out where it would hide nothing.
     match slice.cards() {
-        Some(cards) if slice.hides_cards() => command.env(VISIBLE_DEVICES, visibility(&cards)),
+        Some(cards) if slice.flags().contains(Flags::HIDES_CARDS) => command.env(VISIBLE_DEVICES, visibility(&cards)),
         Some(_) => command.env_remove(VISIBLE_DEVICES),
         None => &mut command,
     };
@@ -83,7 +125,12 @@ pub fn run(options: Options) -> Outcome<Infallible> {
     let chain = slice.with_ancestors()?;
     chain.iter().try_for_each(Slice::stay_through_exec)?;
 
-    let error = command.exec();
+    let Err(error) = if options.report {
+        chain[0].set_flags(Flags::METERED, true);
+        report::supervise(&mut command, &chain[0])
+    } else {
+        Err(command.exec())
+    };
     let status = if error.kind() == ErrorKind::NotFound { EXIT_NOT_FOUND } else { EXIT_NOT_EXECUTABLE };
     Err(Failure::new(
         status,
@@ -92,12 +139,7 @@ pub fn run(options: Options) -> Outcome<Infallible> {
 }
 
 fn join(name: &Name, enclosing: Option<&Slice>) -> Outcome<Slice> {
-    let slice = Slice::join(&Folder::chosen(), name).map_err(|error| match error {
-        Error::NotRunning(_) => {
-            Failure::usage(format!("no slice named {:?} is running; see `gpuslice list`", name.as_str()))
-        }
-        other => other.into(),
-    })?;
+    let slice = Slice::join(name)?;
     if let Some(outer) = enclosing
         && !Slice::open(&slice.address())?.with_ancestors()?.iter().any(|within| within.address() == outer.address())
     {
@@ -112,28 +154,29 @@ fn join(name: &Name, enclosing: Option<&Slice>) -> Outcome<Slice> {
 }
 
 fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Slice]) -> Outcome<Slice> {
-    for outer in enclosing {
-        if let Some((has, asked)) = outer.limits().compute.zip(limits.compute).filter(|(has, asked)| asked > has) {
-            let message =
-                format!("a slice cannot raise its limits: {:?} has {has}, not {asked}; ask for less", outer.name());
-            return Err(Failure::unenforceable(message));
-        }
-    }
+    let mut flags = Flags::APPLYING;
+    flags.set(Flags::BURST, options.burst);
+    flags.set(Flags::HIGH_PRIORITY, options.priority == Some(Priority::High));
+    check_within(enclosing, limits, flags)?;
     // Inside a slice, the cards are as large as its quota.
     let machine = if enclosing.is_empty() { inventory::remembered()? } else { inventory::query()? };
-    let chosen = cards::choose(&machine, options.device.as_deref(), limits, enclosing.first())?;
-    let terms = Terms {
-        limits,
-        cards: chosen.iter().map(|card| (card.uuid, card.memory.total)).collect(),
-        hides_cards: chosen.iter().map(|card| card.uuid).ne(machine.iter().map(|card| card.uuid)),
-        parent: enclosing.first().map(Slice::address),
-    };
     let folder = Folder::chosen();
+    let make = |cards: &[Card]| {
+        let mut flags = flags;
+        flags.set(Flags::HIDES_CARDS, cards.iter().map(|card| card.uuid).ne(machine.iter().map(|card| card.uuid)));
+        let cards = cards.iter().map(|card| (card.uuid, card.memory.total)).collect();
+        let terms = Terms { limits, cards, flags, parent: enclosing.first().map(Slice::address) };
+        Ok(match &name {
+            Some(name) => Slice::create(&folder, name, &terms)?,
+            None => create_unnamed(&folder, program::file_name(&options.command[0]), &terms)?,
+        })
+    };
+    // Within a quota, nothing more is promised.
+    let is_covered = enclosing.iter().any(|outer| outer.limits().memory.is_some());
+    let needs = limits.memory.filter(|_| !is_covered && !options.overcommit);
+    let wish = Wish::new(&machine, options.device.as_deref(), limits, enclosing.first())?;
     Slice::remove_ended(&folder)?;
-    Ok(match name {
-        Some(name) => Slice::create(&folder, &name, &terms)?,
-        None => create_unnamed(&folder, program::file_name(&options.command[0]), &terms)?,
-    })
+    Application { wish, needs }.admit(options.wait, make)
 }
 
 /// Takes the first free name of `python-1`, `python-2` and so on.

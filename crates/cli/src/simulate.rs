@@ -1,6 +1,8 @@
 //! Puts a process on the simulated machine. From there on it reaches the cards through its ordinary code.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -29,6 +31,18 @@ pub fn is_active() -> bool {
     setting::variable(simulated::CONTROL_FILE).is_some()
 }
 
+/// The users of a shared state folder share its simulated cards too.
+fn make_for_all(control: &Path) -> io::Result<()> {
+    let folder = control.with_file_name("");
+    if fs::create_dir(&folder).is_ok() {
+        fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
+    }
+    match File::create_new(control) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => made?.set_permissions(Permissions::from_mode(0o666)),
+    }
+}
+
 /// Starts this command again on the simulator, unless it is there already.
 pub fn enter(Vendor::Cuda: Vendor) -> Outcome {
     if is_active() {
@@ -37,8 +51,7 @@ pub fn enter(Vendor::Cuda: Vendor) -> Outcome {
     let libraries = libraries::unpack_simulator()?;
     let control = control_file(&Folder::chosen().create()?);
     if !control.exists() {
-        let made = fs::create_dir_all(control.with_file_name("")).and_then(|()| File::create(&control));
-        made.map_err(Error::storage(&control))?;
+        make_for_all(&control).map_err(Error::storage(&control))?;
     }
     let mut search_path = libraries.clone().into_os_string();
     setting::variable(SEARCH_VARIABLE).inspect(|present| search_path.extend([":".as_ref(), present.as_os_str()]));

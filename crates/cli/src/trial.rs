@@ -119,7 +119,7 @@ pub fn start(card: &Card, run_options: &[&str], trial: &[&str]) -> Outcome<Child
     let own = std::env::current_exe()?;
     let mut command = Command::new(&own);
     command
-        .args(["run", "--device", &uuid_text(card.uuid)])
+        .args(["run", "--overcommit", "--device", &uuid_text(card.uuid)])
         .args(run_options)
         .arg("--")
         .arg(own)

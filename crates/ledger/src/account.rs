@@ -82,6 +82,12 @@ impl<const SLOTS: usize, const CARDS: usize, const RECORDS: usize> Account<SLOTS
         &self.records[..RECORDS.min(self.records_used.load(Acquire) as usize)]
     }
 
+    /// Where the slots and the records that matter are.
+    pub fn bytes_in_use(&self) -> [std::ops::Range<usize>; 2] {
+        let (slots, records) = (std::mem::offset_of!(Self, slots), std::mem::offset_of!(Self, records));
+        [slots..slots + size_of_val(self.slots()), records..records + size_of_val(self.records())]
+    }
+
     /// Gives a slot to the holder of `ticket`, who must already count as alive.
     pub fn enter(&self, ticket: u64) -> Option<usize> {
         let vacant = |slot: &Slot<CARDS>| slot.owner.compare_exchange(0, ticket | MOVING_IN, AcqRel, Relaxed).is_ok();

@@ -5,10 +5,8 @@
 
 use std::collections::VecDeque;
 
-use crate::pace::{Activity, MICROSECOND, MILLISECOND, Outlook};
+use crate::pace::{Activity, MAX_STRIDE, MICROSECOND, MILLISECOND, Outlook, Stall};
 
-/// The work that may wait behind the running launch, on top of the slice's credit.
-const HORIZON: u64 = 1500 * MICROSECOND;
 /// The number of launches in flight after a rest. It grows as launches finish.
 const FIRST_WINDOW: usize = 8;
 const REST: u64 = 10 * MILLISECOND;
@@ -24,9 +22,13 @@ const TRANSIT: u64 = 7 * MICROSECOND;
 /// What a launch is taken to cost until one like it has finished.
 const UNKNOWN_COST: u64 = 50 * MILLISECOND;
 const KINDS: usize = 1024;
-/// A launch counts as stalled once it has run for this long, plus the debt at its start. The debt grows with each round
-/// of overlapping long kernels, so those stop counting as stalled, and the slice comes to rest.
+/// The kind of an entry that stands for any number of launches, whose cost says nothing.
+const ASSORTED: usize = KINDS;
+/// A launch counts as stalled once it has run for this long. One that passed a hold gets the length of the hold on top,
+/// so overlapping long kernels stop counting as stalled after a few rounds, and the slice comes to rest.
 const STALL_AFTER: u64 = 3 * MILLISECOND;
+/// Until a stall is this old, launches pass it one at a time, so that they stop as soon as it is over.
+const LASTING_STALL: u64 = 20 * MILLISECOND;
 /// Behind an overdue launch, the number that pass doubles with each such time.
 const DOUBLING: u64 = 400 * MILLISECOND;
 /// A launch is overdue after this long, however long the last one like it took.
@@ -37,8 +39,8 @@ const RELEASED_WITHIN: u64 = 50 * MILLISECOND;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Go,
-    /// The slice is in debt.
-    Owing,
+    /// The slice is in debt, or it is not its turn.
+    Held,
     /// Too much is queued.
     Crowded,
 }
@@ -47,6 +49,8 @@ struct Launch {
     kind: usize,
     cost: u64,
     at: u64,
+    /// How long launches had been held when this one passed.
+    held_for: u64,
 }
 
 /// Launches with the same `key` are expected to take equally long.
@@ -59,7 +63,6 @@ fn kind_of(key: u64) -> usize {
 struct Head {
     since: u64,
     seen_running: u64,
-    stalls_at: Option<u64>,
     forced: u64,
 }
 
@@ -73,6 +76,10 @@ impl Head {
 pub struct Backlog<M> {
     launches: VecDeque<Launch>,
     queued_cost: u64,
+    /// The number of `launches` whose cost is a guess.
+    unknown: usize,
+    /// For the launch that the last verdict was about.
+    held_for: u64,
     /// Each with the number of launches that it ends.
     markers: VecDeque<(M, usize)>,
     /// The number and the cost of the launches after the last marker.
@@ -81,7 +88,7 @@ pub struct Backlog<M> {
     pub spare: Vec<M>,
     window: usize,
     /// Microseconds by kind of launch, or 0 if unknown.
-    costs: Box<[u32; KINDS]>,
+    costs: Box<[u32; KINDS + 1]>,
     head: Head,
     /// Calls in progress that do their work before they return.
     blocking_calls: usize,
@@ -94,11 +101,13 @@ impl<M> Default for Backlog<M> {
         Self {
             launches: VecDeque::new(),
             queued_cost: 0,
+            unknown: 0,
+            held_for: 0,
             markers: VecDeque::new(),
             unmarked: (0, 0),
             spare: Vec::new(),
             window: FIRST_WINDOW,
-            costs: Box::new([0; KINDS]),
+            costs: Box::new([0; KINDS + 1]),
             head: Head::default(),
             blocking_calls: 0,
             launched_at: 0,
@@ -151,23 +160,44 @@ impl<M> Backlog<M> {
             || cost + self.cost(kind_of(key)) >= MARK_EVERY
     }
 
+    #[inline]
     pub fn push(&mut self, marker: Option<M>, key: u64, now: u64) {
-        self.start_if_idle(now);
-        self.launched_at = now;
-        let launch = Launch { kind: kind_of(key), cost: self.cost(kind_of(key)), at: now };
-        self.queued_cost += launch.cost;
-        self.unmarked = (self.unmarked.0 + 1, self.unmarked.1 + launch.cost);
-        self.launches.push_back(launch);
+        self.push_kind(kind_of(key), self.cost(kind_of(key)), now);
         if let Some(marker) = marker {
             self.markers.push_back((marker, std::mem::take(&mut self.unmarked).0));
         }
     }
 
+    /// For a launch that nothing would hold. It is enough to know that the stream has work.
+    #[inline]
+    pub fn push_unlimited(&mut self, now: u64) {
+        self.launched_at = now;
+        if self.unmarked.0 == 0 {
+            self.push_kind(ASSORTED, UNKNOWN_COST, now);
+        }
+    }
+
+    #[inline]
+    fn push_kind(&mut self, kind: usize, cost: u64, now: u64) {
+        self.start_if_idle(now);
+        self.launched_at = now;
+        self.queued_cost += cost;
+        self.unknown += usize::from(cost == UNKNOWN_COST);
+        self.unmarked = (self.unmarked.0 + 1, self.unmarked.1 + cost);
+        self.launches.push_back(Launch { kind, cost, at: now, held_for: self.held_for });
+    }
+
     /// For when the stream itself may no longer be asked whether it has drained.
     pub fn forget_unmarked(&mut self) {
         let (count, cost) = std::mem::take(&mut self.unmarked);
-        self.launches.truncate(self.launches.len() - count);
+        self.unknown -= self.launches.drain(self.launches.len() - count..).filter(|it| it.cost == UNKNOWN_COST).count();
         self.queued_cost -= cost;
+    }
+
+    /// How long the stream may be left alone: a third of the time that its work took in the past.
+    pub fn slack(&self, now: u64) -> u64 {
+        let known = self.queued_cost - self.unknown as u64 * UNKNOWN_COST;
+        (known.saturating_sub(now.saturating_sub(self.head.since)) / 3).min(MAX_STRIDE)
     }
 
     /// Retires all that has finished. `drained` is asked only about launches after the last marker.
@@ -225,40 +255,59 @@ impl<M> Backlog<M> {
                 known => known.midpoint(most),
             };
             self.queued_cost -= launch.cost;
+            self.unknown -= usize::from(launch.cost == UNKNOWN_COST);
         }
         self.head = Head::starting(now);
     }
 
     /// What a sample finds on this stream, whose tag is `lane`.
-    pub fn activity(&mut self, now: u64, debt: u64, lane: u64) -> Option<Activity> {
+    pub fn activity(&self, now: u64, lane: u64) -> Option<Activity> {
         let since = self.busy_since()?;
-        let stalled = self.is_stalled(now, debt);
+        let stall = self.is_stalled(now).then_some(Stall { lane, since, seen_at: now });
         let arrived = self.launches.front().map_or(since, |head| head.at) + TRANSIT <= now;
-        arrived.then_some(Activity { since, stalled_lane: stalled.then_some(lane), moving: !stalled })
+        arrived.then_some(Activity { since, stall, moving: stall.is_none() })
     }
 
-    fn is_stalled(&mut self, now: u64, debt: u64) -> bool {
-        self.busy_since().is_some_and(|since| now >= *self.head.stalls_at.get_or_insert(since + STALL_AFTER + debt))
+    fn is_stalled(&self, now: u64) -> bool {
+        let held_for = self.launches.front().map_or(self.held_for, |head| head.held_for);
+        self.busy_since().is_some_and(|since| now >= since + STALL_AFTER + 2 * held_for)
+    }
+
+    /// Whether the stalled work may be waiting for the next launch here, and not for one that has gone already.
+    fn may_release(&self, stall: Stall, now: u64) -> bool {
+        let outlasted = self.busy_since().is_none() && stall.seen_at > self.head.since + 3 * TRANSIT;
+        outlasted || stall.seen_at > stall.since.saturating_add(LASTING_STALL) && !self.is_stalled(now)
     }
 
     #[inline]
-    pub fn verdict(&mut self, now: u64, outlook: Outlook) -> Verdict {
+    pub fn verdict(&mut self, now: u64, outlook: &Outlook) -> Verdict {
         let behind_head = self.queued_cost - self.launches.front().map_or(0, |head| head.cost);
-        if outlook.debt > 0 && (!outlook.may_help || self.is_stalled(now, outlook.debt)) {
-            Verdict::Owing
-        } else if self.launches.len() >= self.window || behind_head > HORIZON.saturating_add(outlook.credit) {
-            Verdict::Crowded
-        } else {
-            Verdict::Go
+        if outlook.holds() && !outlook.stall.is_some_and(|stall| self.may_release(stall, now)) {
+            return Verdict::Held;
         }
+        self.held_for = outlook.held_for;
+        match outlook.depth {
+            Some(depth) if self.launches.len() >= self.window || behind_head > depth => Verdict::Crowded,
+            _ => Verdict::Go,
+        }
+    }
+
+    /// How many launches may have passed the head by now, were it waiting for one of them.
+    fn passes_due(&self, now: u64) -> u64 {
+        let Some(since) = self.busy_since().filter(|&since| now > since + DOUBLING) else { return 0 };
+        let expected = self.launches.front().map_or(0, |head| self.cost(head.kind).min(LONGEST_EXPECTED));
+        2u64.saturating_pow(u32::try_from(now.saturating_sub(since + expected) / DOUBLING).unwrap_or(u32::MAX)) - 1
+    }
+
+    /// Whether a launch could pass a hold on the strength of work that has in fact just finished.
+    #[inline]
+    pub fn wants_settling(&self, now: u64, outlook: &Outlook) -> bool {
+        outlook.stall.is_some() || self.head.forced < self.passes_due(now)
     }
 
     /// Whether a held launch must go all the same. The head may be waiting for something that its thread would do next.
     pub fn force(&mut self, now: u64) -> bool {
-        let Some(since) = self.busy_since() else { return false };
-        let expected = self.launches.front().map_or(0, |head| self.cost(head.kind).min(LONGEST_EXPECTED));
-        let doublings = u32::try_from(now.saturating_sub(since + expected) / DOUBLING).unwrap_or(u32::MAX);
-        let forced = self.head.forced + 1 < 2u64.saturating_pow(doublings);
+        let forced = self.head.forced < self.passes_due(now);
         if forced {
             self.head.forced += 1;
             self.forced_at = Some(now);

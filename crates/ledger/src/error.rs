@@ -8,7 +8,7 @@ use crate::slice::MAX_DEPTH;
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("{what} {text:?} {problem}")]
-    Malformed { what: &'static str, text: String, problem: String },
+    Malformed { what: String, text: String, problem: String },
     #[error("cannot use {path:?}: {cause}; set GPUSLICE_DIR to a local folder that you can write and that has room")]
     Storage { path: PathBuf, cause: io::Error },
     #[error("{0:?} is not private to you, and another user may have planted it; remove it, or set GPUSLICE_DIR")]
@@ -17,6 +17,10 @@ pub enum Error {
     NameInUse(String),
     #[error("the name {0:?} belongs to another user; choose another --name")]
     NotYours(String),
+    #[error("the slice {0:?} belongs to another user; only its owner or root can enter or change it")]
+    OtherUsers(String),
+    #[error("no slice named {0:?} is running; see `gpuslice list`")]
+    NoSuchSlice(String),
     #[error("no slice is running at {0:?}; `gpuslice list` shows those that are")]
     NotRunning(PathBuf),
     #[error("the slice file {0:?} is damaged; end the slice's processes and start it again")]
@@ -25,6 +29,10 @@ pub enum Error {
     OtherVersion(PathBuf),
     #[error("a stopped process is holding {0:?} half set up; resume or kill it")]
     Stuck(PathBuf),
+    #[error("{0} has unified memory, where a quota cannot be enforced; limit the program's system memory instead")]
+    UnifiedMemory(String),
+    #[error("a quota of {0} is too small for one context on this card; give it 1GiB or more")]
+    QuotaTooSmall(crate::Bytes),
     #[error("slices nest {MAX_DEPTH} deep at most; start this one from further out")]
     TooDeep,
     #[error("a slice can have {MAX_PROCESSES} processes on the GPU at once; use fewer, or several slices")]
@@ -34,6 +42,14 @@ pub enum Error {
 }
 
 impl Error {
+    /// Says that a malformed value is that of `variable`.
+    pub fn naming(self, variable: &str) -> Self {
+        match self {
+            Self::Malformed { text, problem, .. } => Self::Malformed { what: variable.into(), text, problem },
+            other => other,
+        }
+    }
+
     pub fn storage<E: Into<io::Error>>(path: impl Into<PathBuf>) -> impl FnOnce(E) -> Self {
         |cause| Self::Storage { path: path.into(), cause: cause.into() }
     }

@@ -7,10 +7,16 @@ use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
 
+use crate::slice::is_running;
+use crate::turn::Board;
 use crate::{Error, Name, setting};
 
 /// `/run/user` and `/dev/shm` are emptied at logout, and a home folder may be on another machine.
 const BASE: &str = "/tmp";
+/// It outlasts a restart with no help from the init system.
+const MACHINE_WIDE: &str = "/var/lib/gpuslice";
+/// Everybody may add files, and only their owners may remove them.
+const OPEN_TO_ALL: u32 = 0o1777;
 
 #[derive(Clone, Debug)]
 pub struct Folder {
@@ -25,12 +31,47 @@ enum Kind {
     Named,
     /// For all users of one container.
     Common,
+    /// Set up by the administrator, for all users of the machine.
+    MachineWide,
 }
 
 impl Folder {
-    /// The folder that `GPUSLICE_DIR` names, else the user's own.
+    /// The folder that `GPUSLICE_DIR` names, else the machine's if it was set up, else the user's own.
     pub fn chosen() -> Self {
-        Self::from_variable().unwrap_or_else(Self::own)
+        Self::from_variable().unwrap_or_else(Self::usual)
+    }
+
+    pub fn usual() -> Self {
+        let is_set_up = |found: fs::Metadata| found.uid() == 0 && found.mode() & 0o7777 == OPEN_TO_ALL;
+        match fs::metadata(MACHINE_WIDE).is_ok_and(is_set_up) {
+            true => Self { path: MACHINE_WIDE.into(), kind: Kind::MachineWide },
+            false => Self::own(),
+        }
+    }
+
+    /// Each folder in which a slice may be running that concerns this user.
+    pub fn visible() -> Vec<Self> {
+        let chosen = Self::chosen();
+        let from_before_set_up = (chosen.kind == Kind::MachineWide).then(Self::own).filter(|own| own.check().is_ok());
+        let common = Self::of_container().filter(|common| chosen.kind != Kind::Named && common.files().is_ok());
+        [chosen].into_iter().chain(from_before_set_up).chain(common).collect()
+    }
+
+    /// Opens the folder that `GPUSLICE_DIR` names, else the machine's, to all users.
+    pub fn set_up() -> Result<Self, Error> {
+        let folder = Self::from_variable().unwrap_or_else(|| Self::named(MACHINE_WIDE));
+        let path = folder.create()?;
+        let owner = geteuid().as_raw();
+        std::os::unix::fs::chown(&path, Some(owner), None)
+            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(OPEN_TO_ALL)))
+            .map_err(Error::storage(&path))?;
+        // The first to make the board could keep the others from it.
+        Board::in_folder(&path).check().map(|()| folder)
+    }
+
+    /// Whether one slice here may have processes of several users.
+    pub(crate) fn mixes_users(&self) -> bool {
+        matches!(self.kind, Kind::Named | Kind::Common)
     }
 
     pub fn from_variable() -> Option<Self> {
@@ -60,15 +101,28 @@ impl Folder {
         &self.path
     }
 
-    pub fn file(&self, name: &Name) -> PathBuf {
-        self.path.join(name.file_name())
+    /// Where this user's slice of that name is, or is to be.
+    pub(crate) fn place_for(&self, name: &Name) -> Result<PathBuf, Error> {
+        let (folder, user) = (self.create()?, geteuid().as_raw());
+        let [plain, own] = [None, Some(user)].map(|user| folder.join(name.file_name(user)));
+        let is_others = |path: &Path| fs::symlink_metadata(path).is_ok_and(|found| found.uid() != user);
+        match if is_others(&plain) || is_running(&own) { own } else { plain } {
+            path if is_others(&path) => Err(Error::NotYours(name.to_string())),
+            path => Ok(path),
+        }
+    }
+
+    /// The files of the running slices that have this name.
+    pub(crate) fn running(&self, name: &Name) -> Result<Vec<PathBuf>, Error> {
+        let named = self.files()?.into_iter().filter(|(found, _)| found == name);
+        Ok(named.map(|(_, path)| path).filter(|path| is_running(path)).collect())
     }
 
     /// Makes the folder if need be, and gives its absolute path.
     pub fn create(&self) -> Result<PathBuf, Error> {
         let mode = if self.kind == Kind::Private { 0o700 } else { 0o777 };
         match DirBuilder::new().recursive(self.kind == Kind::Named).mode(mode).create(&self.path) {
-            Ok(()) if self.kind == Kind::Common => fs::set_permissions(&self.path, Permissions::from_mode(0o1777)),
+            Ok(()) if self.kind == Kind::Common => fs::set_permissions(&self.path, Permissions::from_mode(OPEN_TO_ALL)),
             Err(error) if error.kind() == AlreadyExists && self.kind != Kind::Named => Ok(()),
             result => result,
         }
@@ -83,7 +137,7 @@ impl Folder {
         let sound = match self.kind {
             Kind::Private => found.is_dir() && found.uid() == geteuid().as_raw() && found.mode() & 0o022 == 0,
             Kind::Common => found.is_dir(),
-            Kind::Named => true,
+            Kind::Named | Kind::MachineWide => true,
         };
         sound.then_some(()).ok_or_else(|| Error::NotPrivate(self.path.clone()))
     }

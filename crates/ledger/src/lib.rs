@@ -7,26 +7,32 @@
 mod account;
 pub mod anchor;
 pub mod backlog;
+mod checked;
 mod error;
 mod folder;
 mod layout;
 mod limits;
 pub mod locks;
+mod mapped;
 mod member;
 mod name;
 pub mod pace;
 pub mod setting;
 mod slice;
 mod snapshot;
+mod tally;
+mod turn;
 
 pub use error::Error;
 pub use folder::Folder;
-pub use layout::{MAX_CARDS, MAX_PROCESSES};
+pub use layout::{Flags, MAX_CARDS, MAX_PROCESSES};
 pub use limits::{Bytes, Limits, Quota, Share};
 pub use member::{Member, Refusal, Room};
 pub use name::Name;
-pub use slice::{Address, Slice, Terms};
+pub use slice::{Address, MAX_DEPTH, Slice, Terms, open_file};
 pub use snapshot::{CardUse, Snapshot};
+pub use tally::Refused;
+pub use turn::Board;
 pub use uuid::Uuid;
 
 /// The model checker compiles `account` against its own atomics under this name.

@@ -83,7 +83,7 @@ impl FromStr for Share {
             Some((number, unit)) if unit.is_empty() || unit == "%" => Self::from_percent(number),
             _ => Err("is not a percentage; write it like 30%".into()),
         }
-        .map_err(|problem| Error::Malformed { what: "the compute share", text: text.into(), problem })
+        .map_err(|problem| Error::Malformed { what: "the compute share".into(), text: text.into(), problem })
     }
 }
 
@@ -110,7 +110,7 @@ impl FromStr for Quota {
                 _ => Err("is larger than any card; check the unit".into()),
             }
         };
-        parse().map_err(|problem| Error::Malformed { what: "the memory quota", text: text.into(), problem })
+        parse().map_err(|problem| Error::Malformed { what: "the memory quota".into(), text: text.into(), problem })
     }
 }
 
@@ -121,6 +121,7 @@ impl fmt::Display for Share {
 }
 
 /// Shows a size in the spelling that a [`Quota`] takes, rounded down to two decimals.
+#[derive(Clone, Copy, Debug)]
 pub struct Bytes(pub u64);
 
 impl fmt::Display for Bytes {

@@ -22,12 +22,14 @@ impl Name {
         &self.0
     }
 
-    pub(crate) fn file_name(&self) -> String {
-        format!("{}{SUFFIX}", utf8_percent_encode(&self.0, ESCAPED))
+    /// `user` sets it apart from the file that an ended slice of another user has left behind.
+    pub(crate) fn file_name(&self, user: Option<u32>) -> String {
+        let user = user.map(|uid| format!(".{uid}")).unwrap_or_default();
+        format!("{}{user}{SUFFIX}", utf8_percent_encode(&self.0, ESCAPED))
     }
 
     pub(crate) fn of_file(path: &Path) -> Option<Self> {
-        let escaped = path.file_name()?.to_str()?.strip_suffix(SUFFIX)?;
+        let escaped = path.file_name()?.to_str()?.strip_suffix(SUFFIX)?.split('.').next()?;
         percent_decode_str(escaped).decode_utf8().ok()?.parse().ok()
     }
 }
@@ -46,7 +48,7 @@ impl FromStr for Name {
         } else {
             return Ok(Self(name.into()));
         };
-        Err(Error::Malformed { what: "the name", text: text.into(), problem })
+        Err(Error::Malformed { what: "the name".into(), text: text.into(), problem })
     }
 }
 

@@ -16,13 +16,15 @@ pub const MILLISECOND: u64 = 1000 * MICROSECOND;
 /// Work in flight is sampled once in each tick.
 pub const TICK: u64 = 250 * MICROSECOND;
 /// A slice that rests earns credit for this long.
-const MAX_CREDIT: u64 = 100 * MILLISECOND;
+pub const MAX_CREDIT: u64 = 100 * MILLISECOND;
 /// Bounds the pause after a kernel that ran for hours.
 const MAX_DEBT: u64 = 60_000 * MILLISECOND;
 /// How long the news of a stalled stream holds, unless its process repeats it.
 const STALL_NEWS: u64 = 2 * MILLISECOND;
 /// A process that was stopped, and then finds its work done, is charged at most this for the time between.
 const MAX_UNSEEN: u64 = 100 * MILLISECOND;
+/// Behind a long queue, samples are this far apart at most.
+pub const MAX_STRIDE: u64 = MILLISECOND;
 const PERIOD: u64 = 250 * MILLISECOND;
 const PERIODS: usize = 10;
 
@@ -50,12 +52,19 @@ pub fn last_tick_due(planned: u64, now: u64) -> u64 {
     planned.max(if sampling_time(current) <= now { current } else { current.saturating_sub(1) })
 }
 
+/// A stream whose work is overdue, and may be waiting for a launch that is being held.
+#[derive(Clone, Copy, Debug)]
+pub struct Stall {
+    pub lane: u64,
+    pub since: u64,
+    pub seen_at: u64,
+}
+
 /// The work that a process has in flight on a card.
 #[derive(Clone, Copy)]
 pub struct Activity {
     pub since: u64,
-    /// A stream whose work has stalled, and may be waiting for a launch that is being held.
-    pub stalled_lane: Option<u64>,
+    pub stall: Option<Stall>,
     /// Whether some of the work has not stalled.
     pub moving: bool,
 }
@@ -64,7 +73,7 @@ impl Activity {
     pub fn and(self, other: Self) -> Self {
         Self {
             since: self.since.min(other.since),
-            stalled_lane: self.stalled_lane.or(other.stalled_lane),
+            stall: self.stall.or(other.stall),
             moving: self.moving || other.moving,
         }
     }
@@ -97,7 +106,13 @@ impl Sampling {
                 Some(Sample { span: start..unseen.end + TICK, activity })
             }
             (Some(activity), None) if !unseen.is_empty() => {
-                Some(Sample { span: unseen.start..unseen.end.min(unseen.start + MAX_UNSEEN), activity })
+                // Within a stride, the work may have ended at any moment.
+                let length = unseen.end - unseen.start;
+                let length = if length <= MAX_STRIDE { length / 2 } else { length.min(MAX_UNSEEN) };
+                Some(Sample {
+                    span: unseen.start..unseen.start + length,
+                    activity: Activity { stall: None, ..activity },
+                })
             }
             _ => None,
         }
@@ -111,13 +126,25 @@ struct Bill {
     paid_at: AtomicU64,
 }
 
+/// The price of a sample.
+pub struct Rate {
+    pub cap: Option<Share>,
+    /// The number of slices that had kernels on the card, which gives each an equal part of its time.
+    pub split: u64,
+    /// Credit that may be earned on top of [`MAX_CREDIT`].
+    pub makeup: u64,
+    /// Whether the work ran while other work of the slice was stalled.
+    pub beside_stall: bool,
+}
+
 impl Bill {
     /// Charges the part of `span` that no other process has charged. Gives its length, and when all will be paid.
-    fn charge(&self, span: &Range<u64>, share: Share) -> (u64, u64) {
+    fn charge(&self, span: &Range<u64>, rate: &Rate) -> (u64, u64) {
         let start = self.charged_until.fetch_max(span.end, Relaxed).max(span.start);
-        let length = span.end.saturating_sub(start);
+        let length = span.end.saturating_sub(start) / rate.split;
+        let Some(share) = rate.cap else { return (length, 0) };
         let after = |paid_at: u64| {
-            let owing_from = paid_at.max(start.saturating_sub(MAX_CREDIT));
+            let owing_from = paid_at.max(start.saturating_sub(MAX_CREDIT.saturating_add(rate.makeup)));
             owing_from.saturating_add(share.whole_for(length)).min(span.end + MAX_DEBT)
         };
         let (Ok(before) | Err(before)) = self.paid_at.fetch_update(Relaxed, Relaxed, |paid_at| Some(after(paid_at)));
@@ -134,10 +161,12 @@ pub struct Meter {
     beside_stall: Bill,
     /// The number of a period in the high half, and its busy microseconds in the low.
     history: [AtomicU64; PERIODS],
+    pub total: AtomicU64,
 }
 
 impl Meter {
     fn note(&self, at: u64, busy: u64) {
+        self.total.fetch_add(busy, Relaxed);
         let period = at / PERIOD;
         let _ = self.history[period as usize % PERIODS].fetch_update(Relaxed, Relaxed, |word| {
             Some(if word >> 32 == period { word } else { period << 32 } + busy.min(PERIOD) / MICROSECOND)
@@ -163,61 +192,89 @@ pub struct Gate {
     charged_until: AtomicU64,
     opened_at: AtomicU64,
     opens_beside_stall_at: AtomicU64,
-    stalled_until: AtomicU64,
-    stalled_lane: AtomicU64,
-}
-
-/// How a slice stands at one moment.
-#[derive(Clone, Copy, Debug)]
-pub struct Outlook {
-    /// The wait until all is paid for.
-    pub debt: u64,
-    /// The GPU time in hand.
-    pub credit: u64,
-    /// Whether a launch may go in spite of the debt, because work on another stream may be waiting for it.
-    pub may_help: bool,
-}
-
-impl Outlook {
-    pub const FREE: Self = Self { debt: 0, credit: u64::MAX, may_help: true };
-
-    /// The outlook under two caps at once.
-    #[inline]
-    pub fn and(self, other: Self) -> Self {
-        Self {
-            debt: self.debt.max(other.debt),
-            credit: self.credit.min(other.credit),
-            may_help: self.may_help && other.may_help,
-        }
-    }
 }
 
 impl Gate {
-    pub fn charge(&self, meter: &Meter, share: Share, sample: &Sample) {
-        let (busy, paid_at) = meter.all.charge(&sample.span, share);
+    pub fn charge(&self, meter: &Meter, rate: &Rate, sample: &Sample) {
+        let (busy, paid_at) = meter.all.charge(&sample.span, rate);
         meter.note(sample.span.start, busy);
         if self.charged_until.fetch_max(sample.span.end, Relaxed) < sample.span.end {
             self.opened_at.store(self.opens_at.load(Relaxed), Relaxed);
         }
         self.opens_at.fetch_max(paid_at, Relaxed);
-        if let Some(lane) = sample.activity.stalled_lane {
-            self.stalled_lane.store(lane, Relaxed);
-            self.stalled_until.fetch_max(sample.span.end + STALL_NEWS, Relaxed);
-        }
-        if sample.activity.moving && self.stalled_until.load(Relaxed) > sample.span.end {
-            self.opens_beside_stall_at.fetch_max(meter.beside_stall.charge(&sample.span, share).1, Relaxed);
+        if rate.beside_stall {
+            self.opens_beside_stall_at.fetch_max(meter.beside_stall.charge(&sample.span, rate).1, Relaxed);
         }
     }
 
+    /// The wait until all is paid for, and the GPU time in hand.
     #[inline]
-    pub fn outlook(&self, now: u64, share: Share, lane: u64) -> Outlook {
+    pub fn balance(&self, now: u64, share: Share) -> (u64, u64) {
         let opens_at =
             if now < self.charged_until.load(Relaxed) { &self.opened_at } else { &self.opens_at }.load(Relaxed);
-        if opens_at <= now {
-            return Outlook { credit: share.of((now - opens_at).min(MAX_CREDIT)), ..Outlook::FREE };
+        (opens_at.saturating_sub(now), share.of(now.saturating_sub(opens_at).min(MAX_CREDIT)))
+    }
+
+    /// Whether the work that ran beside stalled work is paid for.
+    pub fn affords_help(&self, now: u64) -> bool {
+        self.opens_beside_stall_at.load(Relaxed) <= now
+    }
+
+    pub fn close_until(&self, time: u64) {
+        self.opens_at.fetch_max(time, Relaxed);
+    }
+
+    /// Shortens the debt to what it would be had the share been `new` instead of `old`.
+    pub fn reprice<'a>(&'a self, meters: impl Iterator<Item = &'a Meter>, now: u64, old: Share, new: Share) {
+        let bills = meters.flat_map(|meter| [&meter.all.paid_at, &meter.beside_stall.paid_at]);
+        for time in bills.chain([&self.opens_at, &self.opened_at, &self.opens_beside_stall_at]) {
+            time.fetch_min(now + new.whole_for(old.of(time.load(Relaxed).saturating_sub(now))), Relaxed);
         }
-        let other_stalled = self.stalled_until.load(Relaxed) > now && self.stalled_lane.load(Relaxed) != lane;
-        let may_help = other_stalled && self.opens_beside_stall_at.load(Relaxed) <= now;
-        Outlook { debt: opens_at - now, credit: 0, may_help }
+    }
+}
+
+/// The last news of a stalled stream in the slice.
+#[repr(C)]
+pub struct Stalls {
+    lane: AtomicU64,
+    since: AtomicU64,
+    seen_at: AtomicU64,
+}
+
+impl Stalls {
+    /// Tells whether the sample has work that ran beside a stall.
+    pub fn note(&self, sample: &Sample) -> bool {
+        if let Some(stall) = sample.activity.stall {
+            self.lane.store(stall.lane, Relaxed);
+            self.since.store(stall.since, Relaxed);
+            self.seen_at.store(stall.seen_at, Relaxed);
+        }
+        sample.activity.moving && self.seen_at.load(Relaxed).saturating_add(STALL_NEWS) > sample.span.end
+    }
+
+    pub fn other_than(&self, own_lane: u64, now: u64) -> Option<Stall> {
+        let [lane, since, seen_at] = [&self.lane, &self.since, &self.seen_at].map(|word| word.load(Relaxed));
+        (lane != own_lane && now < seen_at.saturating_add(STALL_NEWS)).then_some(Stall { lane, since, seen_at })
+    }
+}
+
+/// How a slice stands for a launch at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Outlook {
+    /// The wait until all is paid for.
+    pub debt: u64,
+    pub awaits_turn: bool,
+    /// The work that may wait behind a stream's running launch. `None` where time is only metered.
+    pub depth: Option<u64>,
+    /// How long launches have been held.
+    pub held_for: u64,
+    /// Work on another stream that may be waiting for this launch, which can then go although it is held.
+    pub stall: Option<Stall>,
+}
+
+impl Outlook {
+    #[inline]
+    pub fn holds(&self) -> bool {
+        self.debt > 0 || self.awaits_turn
     }
 }

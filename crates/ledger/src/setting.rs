@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::str::FromStr;
 
-use crate::{Address, Error, Folder, Limits, Name, Slice};
+use crate::{Address, Error, Folder, Limits, Name, Slice, Terms};
 
 /// The address of the slice. `gpuslice run` sets it, and it overrides the others.
 pub const SLICE: &str = "GPUSLICE_SLICE";
@@ -49,10 +49,10 @@ impl Setting {
     }
 
     fn parsed<T: FromStr<Err = Error>>(&self, name: &'static str) -> Result<Option<T>, Error> {
-        self.get(name).map(|value| value.to_string_lossy().parse()).transpose().map_err(|error| match error {
-            Error::Malformed { text, problem, .. } => Error::Malformed { what: name, text, problem },
-            other => other,
-        })
+        self.get(name)
+            .map(|value| value.to_string_lossy().parse())
+            .transpose()
+            .map_err(|error: Error| error.naming(name))
     }
 
     /// Whether `gpuslice run` has made the slice.
@@ -64,7 +64,7 @@ impl Setting {
     pub fn enter(&self) -> Result<Slice, Error> {
         if let Some(text) = self.get(SLICE) {
             let problem = "was not set by `gpuslice run`; unset it".into();
-            let malformed = Error::Malformed { what: SLICE, text: text.to_string_lossy().into(), problem };
+            let malformed = Error::Malformed { what: SLICE.into(), text: text.to_string_lossy().into(), problem };
             return Slice::open(&Address::parse(text.as_bytes()).ok_or(malformed)?);
         }
         let limits = Limits { memory: self.parsed(MEMORY)?, compute: self.parsed(COMPUTE)? };
@@ -72,11 +72,11 @@ impl Setting {
         let folder = match self.get(DIR).map(Folder::named) {
             Some(folder) if folder.path().is_relative() => {
                 let problem = "is relative, so processes would not agree on it; give an absolute path".into();
-                return Err(Error::Malformed { what: DIR, text: folder.path().display().to_string(), problem });
+                return Err(Error::Malformed { what: DIR.into(), text: folder.path().display().to_string(), problem });
             }
-            named => named.or_else(Folder::of_container).unwrap_or_else(Folder::own),
+            named => named.or_else(Folder::of_container).unwrap_or_else(Folder::usual),
         };
-        Slice::open_or_create(&folder, &name, limits)
+        Slice::open_or_create(&folder, &name, &Terms { limits, ..Terms::default() })
     }
 }
 

@@ -19,9 +19,9 @@ use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
 use rustix::process::geteuid;
 use uuid::Uuid;
 
-use crate::layout::Mapped;
 use crate::locks::{self, Mode};
-use crate::{Error, Folder, Limits, Name};
+use crate::mapped::Mapped;
+use crate::{Error, Flags, Folder, Limits, Name, Share};
 
 pub const MAX_DEPTH: usize = 8;
 /// A process locks the byte of its PID, which serves only to list it. Byte 0 stands for no process in particular.
@@ -37,8 +37,7 @@ pub struct Terms {
     pub limits: Limits,
     /// Each card with its total memory. With none, the slice may use any.
     pub cards: Vec<(Uuid, u64)>,
-    /// Whether the machine has other cards, or numbers these differently.
-    pub hides_cards: bool,
+    pub flags: Flags,
     /// The slice that this one is inside, whose limits hold too.
     pub parent: Option<Address>,
 }
@@ -77,6 +76,10 @@ pub fn open_file(path: &Path, write: bool) -> io::Result<File> {
     if file.metadata()?.is_file() { out_of_the_way(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
+pub fn is_running(path: &Path) -> bool {
+    open_file(path, false).is_ok_and(|file| locks::held(&file, MEMBERS))
+}
+
 /// Moves a descriptor clear of the numbers that scripts redirect, and of standard output where that was closed.
 fn out_of_the_way(file: File) -> io::Result<File> {
     Ok(fcntl_dupfd_cloexec(&file, 100).or_else(|_| fcntl_dupfd_cloexec(&file, 3))?.into())
@@ -102,33 +105,35 @@ enum Attempt {
 
 impl Slice {
     pub fn create(folder: &Folder, name: &Name, terms: &Terms) -> Result<Self, Error> {
-        let path = folder.create()?.join(name.file_name());
         if let Some(parent) = &terms.parent
             && Self::open(parent)?.with_ancestors()?.len() == MAX_DEPTH
         {
             return Err(Error::TooDeep);
         }
-        persist(&path, || {
-            if std::fs::symlink_metadata(&path).is_ok_and(|found| found.uid() != geteuid().as_raw()) {
-                return Err(Error::NotYours(name.to_string()));
-            }
-            match Self::try_create(&path, 0o644, terms)? {
-                Attempt::Made(slice) => Ok(Some(slice)),
-                Attempt::Running(_) => Err(Error::NameInUse(name.to_string())),
-                Attempt::Again => Ok(None),
-            }
-        })
+        let path = folder.place_for(name)?;
+        let slice = persist(&path, || match Self::try_create(&path, 0o644, terms)? {
+            Attempt::Made(slice) => Ok(Some(slice)),
+            Attempt::Running(_) => Err(Error::NameInUse(name.to_string())),
+            Attempt::Again => Ok(None),
+        })?;
+        match folder.running(name)?.iter().any(|other| other.file_name() != path.file_name()) {
+            true => Err(Error::NotYours(name.to_string())),
+            false => Ok(slice),
+        }
     }
 
-    /// For processes that each bring the limits along, and may be of different users. The lowest limits hold.
-    pub fn open_or_create(folder: &Folder, name: &Name, limits: Limits) -> Result<Self, Error> {
-        let path = folder.create()?.join(name.file_name());
-        let slice = persist(&path, || match Self::try_create(&path, 0o666, &Terms { limits, ..Terms::default() })? {
+    /// For processes that each bring the terms along. The lowest limits hold.
+    pub fn open_or_create(folder: &Folder, name: &Name, terms: &Terms) -> Result<Self, Error> {
+        let (path, mode) = match folder.mixes_users() {
+            true => (folder.create()?.join(name.file_name(None)), 0o666),
+            false => (folder.place_for(name)?, 0o644),
+        };
+        let slice = persist(&path, || match Self::try_create(&path, mode, terms)? {
             Attempt::Made(slice) => Ok(Some(slice)),
             Attempt::Running(file) => Self::try_enter(file, &path),
             Attempt::Again => Ok(None),
         })?;
-        slice.layout.tighten(limits);
+        slice.layout.tighten(None, terms.limits);
         Ok(slice)
     }
 
@@ -146,13 +151,16 @@ impl Slice {
         })
     }
 
-    /// Enters a running slice from outside.
-    pub fn join(folder: &Folder, name: &Name) -> Result<Self, Error> {
-        folder.check()?;
-        let path = std::path::absolute(folder.file(name)).map_err(Error::storage(folder.path()))?;
-        match open_file(&path, false) {
-            Ok(file) if locks::held(&file, MEMBERS) => Self::open_path(&path),
-            _ => Err(Error::NotRunning(path)),
+    /// Enters a running slice from outside. It must be the user's own, unless the user is root.
+    pub fn join(name: &Name) -> Result<Self, Error> {
+        let found =
+            Folder::visible().iter().map(|folder| folder.running(name)).collect::<Result<Vec<_>, _>>()?.concat();
+        let owner = |path: &&PathBuf| std::fs::symlink_metadata(path).map(|found| found.uid()).ok();
+        let own = found.iter().find(|path| owner(path) == Some(geteuid().as_raw()));
+        match own.or(found.first().filter(|_| geteuid().is_root())) {
+            Some(path) => Self::open_path(&std::path::absolute(path).map_err(Error::storage(path))?),
+            None if found.is_empty() => Err(Error::NoSuchSlice(name.to_string())),
+            None => Err(Error::OtherUsers(name.to_string())),
         }
     }
 
@@ -254,16 +262,42 @@ impl Slice {
         hold().map(drop).map_err(Error::storage(&self.path))
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
     }
 
     pub fn address(&self) -> Address {
         Address { serial: self.layout.serial(), path: self.path.clone() }
     }
 
-    pub fn hides_cards(&self) -> bool {
-        self.layout.hides_cards()
+    pub fn flags(&self) -> Flags {
+        self.layout.flags()
+    }
+
+    pub fn set_flags(&self, flags: Flags, on: bool) {
+        if self.flags() & flags != if on { flags } else { Flags::empty() } {
+            self.layout.set_flags(flags, on);
+            self.layout.seat.interrupt();
+        }
+    }
+
+    /// Nothing is taken away: use above a new quota only keeps the slice from growing.
+    pub fn resize(&self, limits: Limits, now: u64) {
+        let [old, new] = [self.limits(), limits].map(|it| it.compute.unwrap_or(Share::WHOLE));
+        self.layout.resize(limits);
+        if new > old {
+            self.layout.gate.reprice(self.layout.cards.iter().map(|card| &card.meter), now, old, new);
+        }
+        self.layout.seat.interrupt();
+    }
+
+    /// Holds the launches of a slice that has a cap.
+    pub fn pause_until(&self, time: u64) {
+        self.layout.gate.close_until(time);
     }
 
     pub fn name(&self) -> String {
@@ -276,7 +310,7 @@ impl Slice {
 
     /// The slice's cards, unless it may use any.
     pub fn cards(&self) -> Option<Vec<Uuid>> {
-        self.layout.has_fixed_cards().then(|| self.layout.uuids().collect())
+        self.flags().contains(Flags::FIXED_CARDS).then(|| self.layout.uuids().collect())
     }
 }
 

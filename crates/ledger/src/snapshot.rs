@@ -1,30 +1,71 @@
 //! A look at a slice from outside. Its file is untrusted input, so it is copied and never mapped.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use uuid::Uuid;
 
 use crate::anchor::{Anchor, Token};
-use crate::layout::Mapped;
+use crate::layout::Layout;
 use crate::locks::{self, Mode};
+use crate::mapped::Mapped;
 use crate::member::ticket_byte;
 use crate::slice::{MEMBERS, open_file};
-use crate::{Error, Name, Share, pace};
+use crate::{Error, Flags, Name, Refused, Share, pace};
 
 pub struct Snapshot {
+    pub serial: u64,
     pub pids: Vec<u32>,
+    pub owner: u32,
+    /// The slice that this one is inside, whose use includes this one's.
     pub parent: Option<Name>,
+    pub parent_serial: Option<u64>,
+    pub burst: bool,
+    pub high_priority: bool,
+    pub flags: Flags,
+    /// The time in which launches were held by the cap, and that in which they waited for a turn.
+    pub throttled: Duration,
+    pub waited: Duration,
     pub cards: Vec<CardUse>,
 }
 
 pub struct CardUse {
     pub uuid: Uuid,
+    /// The card's own size, or 0 while unknown.
+    pub memory_total: u64,
     pub memory_limit: Option<u64>,
     pub memory_used: u64,
+    pub memory_peak: u64,
     pub compute_limit: Option<Share>,
-    /// In percent. GPU time is metered only under a cap.
+    /// In percent of the last two seconds. Like `gpu_time`, it is `None` where time is not metered.
     pub compute_used: Option<f64>,
+    pub gpu_time: Option<Duration>,
+    pub refusals: u64,
+    pub last_refusal: Option<Refused>,
+}
+
+impl CardUse {
+    pub(crate) fn all(layout: &Layout) -> Vec<Self> {
+        let (now, metered) = (pace::now(), layout.is_metered() && !layout.flags().contains(Flags::UNSEEN_WORK));
+        let on_card = |(at, uuid)| {
+            let (card, memory_used): (&crate::layout::Card, _) = (&layout.cards[at], layout.account.used(at));
+            Self {
+                uuid,
+                memory_total: card.total.load(Relaxed),
+                memory_limit: layout.quota(at),
+                memory_used,
+                memory_peak: card.tally.peak.load(Relaxed).max(memory_used),
+                compute_limit: layout.share_on(at),
+                compute_used: metered.then(|| card.meter.recent_percent(now)),
+                gpu_time: metered.then(|| Duration::from_nanos(card.meter.total.load(Relaxed))),
+                refusals: card.tally.refusals(),
+                last_refusal: card.tally.last_refusal(),
+            }
+        };
+        layout.uuids().enumerate().map(on_card).collect()
+    }
 }
 
 impl Snapshot {
@@ -37,7 +78,8 @@ impl Snapshot {
         }
         let copy = Mapped::copy_of(&file).map_err(failed)?;
         copy.check(path)?;
-        if file.metadata().map_err(failed)?.len() != Mapped::BYTES {
+        let found = file.metadata().map_err(failed)?;
+        if found.len() != Mapped::BYTES {
             return Err(Error::Damaged(path.into()));
         }
         copy.account.sweep_slots(|ticket| locks::held(&file, ticket_byte(ticket)));
@@ -48,18 +90,19 @@ impl Snapshot {
         let single = members.iter().filter(|bytes| bytes.end - bytes.start == 1);
         let mut pids: Vec<u32> = single.map(|byte| (byte.start - MEMBERS.start) as u32).collect();
         pids.sort_unstable();
-        let now = pace::now();
-        let cards = copy.uuids().enumerate().map(|(at, uuid)| CardUse {
-            uuid,
-            memory_limit: copy.quota(at),
-            memory_used: copy.account.used(at),
-            compute_limit: copy.limits().compute,
-            compute_used: copy.cap().map(|_| copy.cards[at].meter.recent_percent(now)),
-        });
+        let (parent, flags) = (copy.parent(), copy.flags());
         Ok(Some(Self {
+            serial: copy.serial(),
             pids,
-            parent: copy.parent().and_then(|parent| Name::of_file(&parent.path)),
-            cards: cards.collect(),
+            owner: found.uid(),
+            parent: parent.as_ref().and_then(|parent| Name::of_file(&parent.path)),
+            parent_serial: parent.map(|parent| parent.serial),
+            burst: flags.contains(Flags::BURST),
+            high_priority: flags.contains(Flags::HIGH_PRIORITY),
+            flags,
+            throttled: Duration::from_nanos(copy.seat.throttled.load(Relaxed)),
+            waited: Duration::from_nanos(copy.seat.waited.load(Relaxed)),
+            cards: CardUse::all(&copy),
         }))
     }
 }

@@ -28,6 +28,12 @@ impl Charge {
         self.bytes = bytes;
     }
 
+    /// Settles a charge whose memory the driver has just given.
+    pub fn confirm(&mut self, bytes: u64) {
+        self.settle(bytes);
+        self.member.note_peak(self.card);
+    }
+
     pub fn grow(&mut self, more: u64) -> Result<(), Refusal> {
         self.member.reserve(self.card, more).map(|()| self.bytes += more)
     }

@@ -101,6 +101,23 @@ extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
     c"verify_asan_link_order=0".as_ptr()
 }
 
+/// Whether another copy of this library was loaded first, as by `gpuslice run` in a pod that has one under another name.
+/// Both would charge each request.
+pub fn is_second_copy() -> bool {
+    #[unsafe(no_mangle)]
+    extern "C" fn gpuslice_preloaded() {}
+    let base = |address: *const c_void| {
+        // SAFETY: `Dl_info` is plain data, and `dladdr` only compares the address.
+        unsafe {
+            let mut info: libc::Dl_info = std::mem::zeroed();
+            (libc::dladdr(address, &mut info) != 0).then_some(info.dli_fbase)
+        }
+    };
+    // SAFETY: `RTLD_DEFAULT` is a valid handle.
+    let first = base(unsafe { crate::dlsym::native(libc::RTLD_DEFAULT, c"gpuslice_preloaded") });
+    first.is_some() && first != base(is_second_copy as *const c_void)
+}
+
 /// Starts a thread that none of the program's signals are delivered to.
 pub fn spawn_deaf(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
     // SAFETY: a `sigset_t` is plain bits, and both sets outlive the calls.

@@ -8,6 +8,7 @@ mod cuda;
 mod dlsym;
 mod exec;
 mod guest;
+mod hami;
 mod managed;
 mod pacer;
 mod process;

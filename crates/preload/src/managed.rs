@@ -88,7 +88,8 @@ impl State {
         }
         charged += ranges.blocks_of_its_own(start, end);
         ranges.0.insert(start, end);
-        self.settle(charged);
+        self.charged = charged;
+        self.cards.values_mut().for_each(|(_, charge)| charge.confirm(charged));
     }
 }
 

@@ -33,7 +33,7 @@ fn limits_that_are_malformed_or_impossible() {
     78 gpuslice: the memory quota "-1GiB" is not a size; write it like 8GiB, 1.5GiB, 512MiB or 25%
     78 gpuslice: the memory quota "0GiB" is zero; leave it out for no limit
     78 gpuslice: a quota of 17GiB is larger than Simulated CUDA card (GPU-51000000-0000-4000-8000-000000000000), which has 16GiB; ask for less
-    78 gpuslice: a quota of 1MiB is too small for one context; give it 1GiB or more
+    78 gpuslice: a quota of 1MiB is too small for one context on this card; give it 1GiB or more
     78 gpuslice: the compute share "0.3" is ambiguous; write 30% or 0.3%
     78 gpuslice: the compute share "130%" is out of range; give 0.1% to 100%, or leave it out for no limit
     78 gpuslice: the compute share "half" is not a percentage; write it like 30%

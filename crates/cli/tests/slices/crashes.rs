@@ -101,8 +101,8 @@ fn a_process_past_the_limit_is_told_so() {
     )
     .unwrap();
     let enter = || {
-        gpuslice_ledger::Slice::open_or_create(&folder, &name, Default::default())
-            .and_then(gpuslice_ledger::Member::enter)
+        gpuslice_ledger::Slice::open_or_create(&folder, &name, &Default::default())
+            .and_then(|slice| gpuslice_ledger::Member::enter(vec![slice], machine.path()))
     };
     let _crowd: Vec<_> = (0..gpuslice_ledger::MAX_PROCESSES).map(|_| enter().unwrap()).collect();
     let refusal = machine.refusal(machine.preloaded(build::tenant(), &[("GPUSLICE_NAME", "crowd")]).arg("open 0"));

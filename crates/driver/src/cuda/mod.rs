@@ -4,6 +4,7 @@ pub mod abi;
 mod api;
 mod device;
 pub mod nvml;
+pub mod proc;
 pub mod rm;
 mod work;
 

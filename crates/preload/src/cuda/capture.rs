@@ -24,7 +24,7 @@ hooks! {
     cuStreamEndCaptureToCig cuStreamEndCaptureToCig_ptsz(stream: Handle) => { |hook, native| end(hook, stream, native) }
     cuStreamDestroy cuStreamDestroy_v2(stream: Handle) => {
         |_, native| {
-            if let Some(process) = Process::current().filter(|process| process.member.has_cap()) {
+            if let Some(process) = Process::current() {
                 // A stream that is in a capture has been released already.
                 is_running(stream).then(|| id_of(stream).map(|id| process.cuda.pacer.release_stream(id)));
             }

@@ -8,12 +8,12 @@ use std::sync::{Mutex, Once};
 
 use gpuslice_driver::cuda::abi::*;
 use gpuslice_driver::cuda::{Api, VISIBLE_DEVICES, uuid_text, visibility, visible_cards};
-use gpuslice_ledger::{Bytes, MAX_CARDS, Member, Uuid};
+use gpuslice_ledger::{Bytes, Error, Flags, MAX_CARDS, Member, Uuid};
 
 use super::Word;
 use super::hook::driver;
 use super::managed::forget_vanished;
-use super::streams::card_of;
+use super::streams::{CudaStreams, card_of};
 use crate::guest::{loaded, lock, stop};
 use crate::managed::Origin;
 use crate::process::Process;
@@ -79,7 +79,10 @@ fn initialise(native: impl Fn() -> Status) -> Status {
                 stop("this NVIDIA driver is too old to be metered; install 535 or later");
             }
             let slice = process.member.slice();
-            slice.cards().filter(|_| slice.hides_cards()).inspect(|cards| hide_other_cards(cards));
+            slice
+                .cards()
+                .filter(|_| slice.flags().contains(Flags::HIDES_CARDS))
+                .inspect(|cards| hide_other_cards(cards));
         });
     }
     native()
@@ -102,7 +105,8 @@ pub fn check_hooked(process: &Process) {
     // SAFETY: the output is a live local. The call reads only the calling thread's state.
     let is_running = |api: &Api| unsafe { api.cuCtxGetCurrent(&mut 0) } != NOT_INITIALIZED;
     let unhooked_cuda = || !process.cuda.contexts.hooked.load(Relaxed) && driver().is_some_and(is_running);
-    if !CREATING.get() && process.member.has_cap() && (unhooked_cuda() || loaded(c"libnvidia-opencl.so.1").is_some()) {
+    let unhooked = !CREATING.get() && (unhooked_cuda() || loaded(c"libnvidia-opencl.so.1").is_some());
+    if unhooked && process.member.note_unseen_work() {
         stop(
             "this program reaches the GPU past the CUDA driver API (as OpenCL and RTLD_DEEPBIND do), so its compute \
              cannot be capped; run it with a memory quota only",
@@ -115,19 +119,19 @@ fn create(device: Ordinal, native: impl FnOnce() -> Status) -> Status {
     let Some(card) = card_of(api, device) else { return native() };
     let (member, meter) = (&process.member, &process.cuda.meter);
     check_card(member, api, device, card);
+    process.cuda.pacer.arrive::<CudaStreams>(member, card);
     let (was_empty, overflows) = (member.own_use(card) == 0, meter.lone_overflows());
     CREATING.set(true);
     let status = native();
     CREATING.set(false);
-    if status == SUCCESS && member.has_quota() && !meter.has_seen_memory() {
+    if status == SUCCESS && !meter.has_seen_memory() && member.note_unseen_memory() {
         stop(
             "a context was made, but the memory meter saw nothing (as under WSL2 or RTLD_DEEPBIND), so the quota \
              cannot be enforced; run on native Linux without those",
         );
     }
     if status != SUCCESS && was_empty && meter.lone_overflows() > overflows {
-        let quota = Bytes(member.room(card).map_or(0, |room| room.quota));
-        stop(format_args!("a quota of {quota} is too small for one context on this card; give it 1GiB or more"));
+        stop(Error::QuotaTooSmall(Bytes(member.room(card).map_or(0, |room| room.quota))));
     }
     status
 }
@@ -143,11 +147,8 @@ fn check_card(member: &Member, api: &Api, device: Ordinal, card: Uuid) {
     let mut integrated = 0;
     // SAFETY: the output is a live local.
     unsafe { api.cuDeviceGetAttribute(&mut integrated, ATTRIBUTE_INTEGRATED, device) };
-    if integrated != 0 && member.has_quota() {
-        stop(format_args!(
-            "{} has unified memory, where a quota cannot be enforced; limit the program's system memory instead",
-            name()
-        ));
+    if integrated != 0 && member.note_unseen_memory() {
+        stop(Error::UnifiedMemory(name()));
     }
 }
 

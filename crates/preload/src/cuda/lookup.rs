@@ -36,7 +36,7 @@ unsafe fn swap(status: Status, name: *const c_char, found: *mut *mut c_void) -> 
 
 fn refuse_unknown_launch(name: &CStr) {
     let launches = [c"cuLaunchKernel", c"cuLaunchKernelEx", c"cuLaunchCooperativeKernel", c"cuGraphLaunch"];
-    if launches.contains(&name) && Process::get().is_some_and(|process| process.member.has_cap()) {
+    if launches.contains(&name) && Process::get().is_some_and(|process| process.member.note_unseen_work()) {
         stop(format_args!(
             "the driver has a version of {name:?} that cannot be held to a compute cap; update gpuslice"
         ));

@@ -11,14 +11,14 @@ use super::{Hook, Word};
 use crate::pacer::Work;
 use crate::process::Process;
 
-/// The process, if its work is to be paced. Without a cap, this is all that a launch pays.
+/// The process, if its work is to be paced. With no share and nobody to yield to, this is all that a launch pays.
 #[inline(always)]
-fn capped() -> Option<&'static Process> {
-    Process::current().filter(|process| process.member.has_cap())
+fn paced() -> Option<&'static Process> {
+    Process::current().filter(|process| process.member.is_paced())
 }
 
-/// The key of a launch, and whether it blocks.
-type Kind = (u64, bool);
+/// The key of a launch, whether it blocks, and whether it is a kernel.
+type Kind = (u64, bool, bool);
 
 #[inline(always)]
 fn kernel(cost: &[Word]) -> Kind {
@@ -26,13 +26,13 @@ fn kernel(cost: &[Word]) -> Kind {
         std::env::var("CUDA_LAUNCH_BLOCKING").is_ok_and(|value| value.trim().parse().is_ok_and(|on: i32| on != 0))
     });
     // The upper half of a 32-bit argument is undefined.
-    (cost.iter().fold(0, |key, &word| FxBuildHasher.hash_one((key, word as u32))), *BLOCKING)
+    (cost.iter().fold(0, |key, &word| FxBuildHasher.hash_one((key, word as u32))), *BLOCKING, true)
 }
 
 /// Any copy may block, since pageable memory is staged by the calling thread.
 #[inline(always)]
 fn transfer(size: &[Word]) -> Kind {
-    (size.first().map_or(0, |&size| (size as u32).leading_zeros().into()), true)
+    (size.first().map_or(0, |&size| (size as u32).leading_zeros().into()), true, false)
 }
 
 #[inline(never)]
@@ -41,7 +41,7 @@ fn pace(process: &'static Process, hook: &Hook, stream: Handle, kind: Kind, nati
     let runs = !process.cuda.pacer.is_capturing() || is_running(stream);
     let Some(stream_id) = runs.then(|| id_of(stream)).flatten() else { return native() };
     let mut status = SUCCESS;
-    let work = Work { stream, stream_id, key: kind.0, blocking: kind.1 };
+    let work = Work { stream, stream_id, key: kind.0, blocking: kind.1, is_kernel: kind.2 };
     let launch = || {
         status = native();
         status == SUCCESS
@@ -53,7 +53,7 @@ macro_rules! paced {
     ($($kind:ident($($argument:ident)*) on $stream:expr, by [$($cost:ident)*] { $($name:ident)+ })*) => {
         hooks! {$(
             $($name)+ ($($argument: Word),*) => {
-                |hook, native| match capped() {
+                |hook, native| match paced() {
                     None => native(),
                     Some(process) => pace(process, hook, $stream, $kind(&[$($cost),*]), &native),
                 }
@@ -71,13 +71,13 @@ pub mod by_pointer {
     hooks! {
         cuLaunchKernelEx cuLaunchKernelEx_ptsz(config: *const LaunchConfig, function: Handle, a: Word, b: Word) => {
             // SAFETY: the caller passes null or a launch configuration.
-            |hook, native| match capped().zip(unsafe { config.as_ref() }) {
+            |hook, native| match paced().zip(unsafe { config.as_ref() }) {
                 None => native(),
                 Some((process, config)) => pace(process, hook, config.stream, configured(function, config), &native),
             }
         }
         cuLaunchCooperativeKernelMultiDevice(launches: *const LaunchParams, count: u32, flags: u32) => {
-            |hook, native| match capped().filter(|_| !launches.is_null()) {
+            |hook, native| match paced().filter(|_| !launches.is_null()) {
                 None => native(),
                 Some(process) => {
                     // SAFETY: the caller passes `count` launches.

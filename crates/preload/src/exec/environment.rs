@@ -13,7 +13,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::guest::say;
-use crate::process::SETTING;
+use crate::process::PLACEMENT;
 
 pub type Strings = *const *const c_char;
 
@@ -32,7 +32,7 @@ pub struct Heritage {
 
 impl Heritage {
     fn new() -> Option<Self> {
-        let setting = SETTING.as_ref()?;
+        let setting = PLACEMENT.as_ref()?;
         let list = setting::variable(setting::KEEP).unwrap_or_default().to_string_lossy().into_owned();
         let kept = || list.split(',').map(str::trim).filter(|name| !name.is_empty() && !name.contains('='));
         let mut names: Vec<&str> = kept().chain(setting.names()).chain([setting::KEEP, setting::DIR]).collect();

@@ -1,4 +1,4 @@
-//! Holds launches to the compute cap, on any vendor's streams. The rules are in the ledger's `pace` and `backlog`.
+//! Holds launches to the slice's cap and turns, on any vendor's streams. The rules are in the ledger.
 
 mod sampler;
 
@@ -46,6 +46,8 @@ pub struct Work {
     pub key: u64,
     /// Whether the work may be done before the call returns.
     pub blocking: bool,
+    /// Unlike a copy, a kernel takes the card from other processes.
+    pub is_kernel: bool,
 }
 
 /// A stream as the pacer sees it. The sampler asks the stream itself only while it has launches after its last marker.
@@ -66,6 +68,8 @@ struct Lane {
 struct LaneState {
     backlog: Backlog<Handle>,
     sampled: bool,
+    /// Whether the last launch was a kernel.
+    computing: bool,
 }
 
 type Lanes = FxHashMap<u64, Arc<Lane>>;
@@ -80,6 +84,7 @@ pub struct Pacer {
     /// Any stream may join a capture, and a query would then spoil it. So while there is one, every launch is marked.
     captures: AtomicUsize,
     lanes_sampled: AtomicUsize,
+    first_work: OnceLock<()>,
     closed: AtomicBool,
 }
 
@@ -160,26 +165,34 @@ impl Pacer {
         let arrived = pace::now();
         let mut now = arrived;
         loop {
-            let outlook = member.outlook(now, lane.tag);
+            let outlook = member.ask(now, lane.card, lane.tag);
+            let limited = outlook.depth.is_some();
             let mut state = lock(&lane.state);
+            state.computing = work.is_kernel;
             let backlog = &mut state.backlog;
-            let mut verdict = backlog.verdict(now, outlook);
+            if limited && backlog.wants_settling(now, &outlook) {
+                S::unobtrusively(|| backlog.settle(now, S::finished, || false));
+            }
+            let mut verdict = backlog.verdict(now, &outlook);
             if verdict == Verdict::Crowded {
                 S::unobtrusively(|| backlog.make_room(now, S::finished));
-                verdict = backlog.verdict(now, outlook);
+                verdict = backlog.verdict(now, &outlook);
             }
-            if verdict == Verdict::Go && backlog.is_venture(work.key) && self.is_spread_thin(now - arrived) {
+            if verdict == Verdict::Go && limited && backlog.is_venture(work.key) && self.is_spread_thin(now - arrived) {
                 verdict = Verdict::Crowded;
             }
             if verdict == Verdict::Go || backlog.force(now) {
-                let marked = backlog.wants_marker(work.key, now) || !S::is_shared(lane.stream) || self.is_capturing();
+                let wanted = limited && backlog.wants_marker(work.key, now);
+                let marked = wanted || !S::is_shared(lane.stream) || self.is_capturing();
                 let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
                 let marker = marked.then(take).transpose()?;
                 if backlog.is_flood(now) {
                     lane.flooded_at.store(now, Relaxed);
                 }
-                if !marked {
-                    backlog.push(None, work.key, now);
+                match (marked, limited) {
+                    (true, _) => {}
+                    (false, true) => backlog.push(None, work.key, now),
+                    (false, false) => backlog.push_unlimited(now),
                 }
                 if work.blocking {
                     backlog.begin_blocking_call(now);
@@ -189,27 +202,38 @@ impl Pacer {
                 }
                 return Ok((marker, now));
             }
+            let slack = backlog.slack(now);
             drop(state);
-            pause(verdict, outlook.debt, now - arrived);
-            now = pace::now();
+            now = if verdict == Verdict::Held { member.pause(now, &outlook) } else { await_room(now - arrived, slack) };
         }
     }
 
     #[inline]
     fn have_sampled<S: Streams>(&'static self, member: &'static Member, lane: &Arc<Lane>, state: &mut LaneState) {
         if !std::mem::replace(&mut state.sampled, true) {
-            let sampler = self.to_sampler.get_or_init(|| {
-                let (sender, lanes) = channel();
-                S::close_at_exit();
-                if let Err(cause) = spawn_deaf("gpuslice", move || sampler::run::<S>(self, member, &lanes)) {
-                    stop(format_args!("cannot start the thread that meters GPU time: {cause}; allow more threads"));
-                }
-                sender
-            });
+            let now = pace::now();
+            self.first_work.get_or_init(S::close_at_exit);
             self.lanes_sampled.fetch_add(1, Relaxed);
+            member.note_work(now, true, state.computing);
             // The sampler is gone only when the process is exiting.
-            let _ = sampler.send((lane.clone(), pace::now()));
+            let _ = self.sampler::<S>(member).send((lane.clone(), now));
         }
+    }
+
+    fn sampler<S: Streams>(&'static self, member: &'static Member) -> &'static Sender<(Arc<Lane>, u64)> {
+        self.to_sampler.get_or_init(|| {
+            let (sender, lanes) = channel();
+            if let Err(cause) = spawn_deaf("gpuslice", move || sampler::run::<S>(self, member, &lanes)) {
+                stop(format_args!("cannot start the thread that meters GPU time: {cause}; allow more threads"));
+            }
+            sender
+        })
+    }
+
+    /// Call before a context is made on `card`. From then on the slice keeps an eye on its neighbours there.
+    pub fn arrive<S: Streams>(&'static self, member: &'static Member, card: Uuid) {
+        member.arrive(card, pace::now());
+        self.sampler::<S>(member);
     }
 
     /// A new stream for each task would get round the limit on one stream's queue, so those wait for a while too.
@@ -270,13 +294,14 @@ impl Pacer {
     }
 }
 
-fn pause(verdict: Verdict, debt: u64, waited: u64) {
+/// Waits a little for a crowded stream, which will not run dry within `slack`. Gives the time.
+fn await_room(waited: u64, slack: u64) -> u64 {
     /// No sleep is as short as a small kernel.
     const SPIN: u64 = 30 * MICROSECOND;
-    match verdict {
-        // In steps, to see soon if another stream has stalled.
-        Verdict::Owing => std::thread::sleep(Duration::from_nanos(debt.min(2 * MILLISECOND))),
+    match slack {
+        pace::TICK.. => std::thread::sleep(Duration::from_nanos(slack)),
         _ if waited < SPIN => std::thread::yield_now(),
         _ => std::thread::sleep(Duration::from_nanos((waited / 4).min(pace::TICK))),
     }
+    pace::now()
 }

@@ -1,4 +1,5 @@
-//! The thread that looks once a tick for work in flight, and charges the tick if it finds any.
+//! The thread that looks once a tick for work in flight, and charges the tick if it finds any. It also keeps the slice
+//! in touch with its neighbours.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -7,37 +8,58 @@ use std::sync::mpsc::Receiver;
 use std::time::Duration;
 
 use gpuslice_ledger::backlog::FLOOD_GAP;
-use gpuslice_ledger::pace::{self, Activity, MILLISECOND, Sampling, TICK};
+use gpuslice_ledger::pace::{self, Activity, MAX_STRIDE, MILLISECOND, Sampling, TICK};
 use gpuslice_ledger::{Member, Uuid};
 
 use super::{Lane, Pacer, Streams};
 use crate::guest::lock;
+use crate::process::Process;
 
 /// After this long with nothing to do, the thread sleeps until the next launch, which then has to wake it.
 const AWAKE: u64 = 20 * MILLISECOND;
+/// Less than it takes a new neighbour to make its context.
+const CHORES_EVERY: u64 = 200 * MILLISECOND;
 /// A stream may end with work still queued, or with its thread. So idle lanes are dropped when there are more than
 /// this.
 const MAX_IDLE_LANES: usize = 256;
+
+/// What a look at one lane has found.
+struct Finding {
+    activity: Option<Activity>,
+    in_flight: bool,
+    computing: bool,
+    /// The time for which it is sure to stay busy.
+    slack: u64,
+}
 
 pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<Lane>, u64)>) {
     // Each with the time at which it became busy, until it has been looked at.
     let mut lanes: Vec<(Arc<Lane>, u64)> = Vec::new();
     let mut cards: BTreeMap<Uuid, (Sampling, Option<Activity>)> = BTreeMap::new();
-    let (mut tick, mut needed_at) = (0, 0);
+    let (mut tick, mut needed_at, mut slack, mut chores_at) = (0, 0, 0u64, 0);
     loop {
         let now = pace::now();
-        let debt = member.outlook(now, 0).debt;
+        member.tend(now);
+        if now >= chores_at {
+            chores_at = now + CHORES_EVERY;
+            Process::current().inspect(|process| process.report());
+        }
+        let debt = member.outlook(now).debt;
         if !lanes.is_empty() || debt > 0 {
             needed_at = now + debt;
         }
-        if now > needed_at + AWAKE {
-            lanes.extend(arrivals.recv());
-        } else if lanes.is_empty() && debt > 2 * TICK {
+        let nap = match debt {
+            _ if !lanes.is_empty() || member.has_turn() => 0,
+            _ if now > needed_at + AWAKE || member.is_in_line() => CHORES_EVERY,
             // Waking takes longer than a short burst of work, so be awake before the gate opens.
-            lanes.extend(arrivals.recv_timeout(Duration::from_nanos(debt - 2 * TICK)));
+            debt => debt.saturating_sub(2 * TICK).min(CHORES_EVERY),
+        };
+        if nap > 0 {
+            let Ok(lane) = arrivals.recv_timeout(Duration::from_nanos(nap)) else { continue };
+            lanes.push(lane);
         }
         let now = pace::now();
-        tick = pace::next_tick(tick, now);
+        tick = pace::next_tick(tick, now + slack.saturating_sub(TICK));
         std::thread::sleep(Duration::from_nanos(pace::sampling_time(tick).saturating_sub(now)));
         lanes.extend(arrivals.try_iter());
 
@@ -45,35 +67,41 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<
         if pacer.closed.load(Relaxed) {
             return;
         }
+        let (mut computing, mut least_slack) = (false, MAX_STRIDE);
         lanes.retain_mut(|(lane, arrived)| {
-            let (activity, in_flight) = look::<S>(lane, member, may_query.is_ok());
+            let found = look::<S>(lane, may_query.is_ok());
             let arrived = std::mem::replace(arrived, u64::MAX);
-            let activity = activity.map(|activity| Activity { since: activity.since.min(arrived), ..activity });
+            let activity = found.activity.map(|activity| Activity { since: activity.since.min(arrived), ..activity });
             let on_card = &mut cards.entry(lane.card).or_default().1;
             *on_card = on_card.take().into_iter().chain(activity).reduce(Activity::and);
-            pacer.lanes_sampled.fetch_sub(usize::from(!in_flight), Relaxed);
-            in_flight
+            computing |= found.in_flight && found.computing;
+            least_slack = least_slack.min(found.slack);
+            pacer.lanes_sampled.fetch_sub(usize::from(!found.in_flight), Relaxed);
+            found.in_flight
         });
+        slack = if lanes.is_empty() { 0 } else { least_slack };
         if may_query.is_ok() {
             drop_idle_lanes::<S>(pacer, lanes.len());
         }
         drop(may_query);
 
-        tick = pace::last_tick_due(tick, pace::now());
+        let now = pace::now();
+        tick = pace::last_tick_due(tick, now);
         for (&card, (sampling, activity)) in &mut cards {
             if let Some(sample) = sampling.observe(tick, activity.take()) {
                 member.charge(card, &sample);
             }
         }
+        member.note_work(now, pacer.lanes_sampled.load(Relaxed) > 0, computing);
     }
 }
 
-/// Gives the work to be charged, and whether the lane has to be looked at again.
-fn look<S: Streams>(lane: &Lane, member: &Member, may_query: bool) -> (Option<Activity>, bool) {
+fn look<S: Streams>(lane: &Lane, may_query: bool) -> Finding {
     let since = lane.flooded_at.load(Relaxed);
     if pace::now() < since + 2 * FLOOD_GAP {
         // A query would say no more, and the flood would sleep on the locks that it takes.
-        return (Some(Activity { since, stalled_lane: None, moving: true }), true);
+        let activity = Some(Activity { since, stall: None, moving: true });
+        return Finding { activity, in_flight: true, computing: true, slack: 0 };
     }
     let state = &mut *lock(&lane.state);
     let now = pace::now();
@@ -81,7 +109,8 @@ fn look<S: Streams>(lane: &Lane, member: &Member, may_query: bool) -> (Option<Ac
         S::unobtrusively(|| state.backlog.settle(now, S::finished, || S::drained(lane.context, lane.stream)));
     }
     state.sampled = state.backlog.busy_since().is_some();
-    (state.backlog.activity(now, member.outlook(now, lane.tag).debt, lane.tag), state.sampled)
+    let (activity, slack) = (state.backlog.activity(now, lane.tag), state.backlog.slack(now));
+    Finding { activity, in_flight: state.sampled, computing: state.computing, slack }
 }
 
 fn drop_idle_lanes<S: Streams>(pacer: &Pacer, busy: usize) {

@@ -165,9 +165,10 @@ impl Driver {
         self.card(self.contexts[&self.current()?].device)
     }
 
-    pub fn new_stream(&mut self, context: Handle, blocking: bool) -> Handle {
+    pub fn new_stream(&mut self, context: Handle, device: Ordinal, blocking: bool) -> Handle {
+        let card = self.card(device).map_or(0, |card| card.uuid.as_bytes()[15].into());
         let handle = self.new_handle();
-        self.engine.streams.insert(handle, Stream::new(context, blocking));
+        self.engine.streams.insert(handle, Stream::new(context, card, blocking));
         handle
     }
 
@@ -209,8 +210,8 @@ impl Call {
             PER_THREAD_STREAM => match self.context()?.per_thread_streams.iter().find(|(thread, _)| *thread == me) {
                 Some(&(_, stream)) => Ok(stream),
                 None => {
-                    let context = self.current()?;
-                    let stream = self.new_stream(context, true);
+                    let (context, device) = (self.current()?, self.context()?.device);
+                    let stream = self.new_stream(context, device, true);
                     self.context()?.per_thread_streams.push((me, stream));
                     Ok(stream)
                 }

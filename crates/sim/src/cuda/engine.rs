@@ -10,6 +10,7 @@ use gpuslice_driver::cuda::abi::*;
 
 use super::Outcome;
 use super::memory::AddressSpace;
+use super::timeline;
 
 /// How often a kernel that waits for a word looks at it.
 const POLL: Duration = Duration::from_micros(200);
@@ -63,6 +64,10 @@ pub struct Stream {
     queue: VecDeque<(Operation, Instant)>,
     done: u64,
     free_at: Instant,
+    /// The card's number on the machine.
+    card: usize,
+    /// For the kernel that is running: when its booked part ends, and how much is left after that.
+    booked: Option<(Instant, Duration)>,
 }
 
 #[derive(Default)]
@@ -74,7 +79,7 @@ pub struct Engine {
 }
 
 impl Stream {
-    pub fn new(context: Handle, blocking: bool) -> Self {
+    pub fn new(context: Handle, card: usize, blocking: bool) -> Self {
         Self {
             context,
             blocking,
@@ -83,11 +88,26 @@ impl Stream {
             queue: VecDeque::new(),
             done: 0,
             free_at: Instant::now(),
+            card,
+            booked: None,
         }
     }
 
     pub fn push(&mut self, operation: Operation) {
         self.queue.push_back((operation, Instant::now()));
+    }
+
+    fn spin(&mut self, start: Instant, duration: Duration, now: Instant) -> Step {
+        let (mut end, mut left) = self.booked.take().unwrap_or((start, duration));
+        while end <= now && !left.is_zero() {
+            let (later, length) = timeline::book(self.card, end, left);
+            (end, left) = (later, left - length);
+        }
+        if end <= now {
+            return Step::DoneAt(end);
+        }
+        self.booked = Some((end, left));
+        Step::NotBefore(end)
     }
 
     pub fn queued(&self) -> u64 {
@@ -115,7 +135,7 @@ impl Engine {
             for handle in busy {
                 while let Some((operation, queued_at)) = self.streams[&handle].queue.front().cloned() {
                     let start = queued_at.max(self.streams[&handle].free_at);
-                    let step = self.run(&operation, start, now).unwrap_or_else(|fault| {
+                    let step = self.run(handle, &operation, start, now).unwrap_or_else(|fault| {
                         self.fault = Some(fault);
                         Step::DoneAt(start)
                     });
@@ -138,10 +158,11 @@ impl Engine {
         }
     }
 
-    fn run(&mut self, operation: &Operation, start: Instant, now: Instant) -> Outcome<Step> {
+    fn run(&mut self, stream: Handle, operation: &Operation, start: Instant, now: Instant) -> Outcome<Step> {
         match *operation {
-            Operation::Spin(duration) if now < start + duration => return Ok(Step::NotBefore(start + duration)),
-            Operation::Spin(duration) => return Ok(Step::DoneAt(start + duration)),
+            Operation::Spin(duration) => {
+                return self.streams.get_mut(&stream).map(|it| it.spin(start, duration, now)).ok_or(INVALID_HANDLE);
+            }
             Operation::AwaitWord(words, patience) => {
                 let seen = self.memory.word(words)?.load(SeqCst);
                 if seen == 0 && now < start + patience {

@@ -7,6 +7,7 @@ mod client;
 mod engine;
 mod memory;
 mod nvml;
+mod timeline;
 
 /// The error is a CUDA status.
 type Outcome<T = ()> = Result<T, i32>;

@@ -30,6 +30,7 @@ impl Machine {
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
         fs::create_dir(folder.path().join("simulator")).unwrap();
         fs::write(folder.path().join("simulator/control"), "").unwrap();
+        fs::set_permissions(folder.path().join("simulator/control"), fs::Permissions::from_mode(0o666)).unwrap();
         Self { folder, real: false }
     }
 

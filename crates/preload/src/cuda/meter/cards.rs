@@ -2,8 +2,8 @@
 
 use std::ffi::CStr;
 
-use gpuslice_driver::cuda::parse_uuid;
 use gpuslice_driver::cuda::rm::{Argument, CardInfo, IdInfo, SubdeviceUuid};
+use gpuslice_driver::cuda::{parse_uuid, proc};
 use gpuslice_ledger::Uuid;
 use rustc_hash::FxHashMap;
 
@@ -32,9 +32,7 @@ impl Cards {
     }
 
     fn look_up(&self, instance: u32) -> Option<Uuid> {
-        let address = self.address_of_gpu.get(self.gpu_of_instance.get(&instance)?)?;
-        let facts = std::fs::read_to_string(format!("/proc/driver/nvidia/gpus/{address}/information")).ok()?;
-        facts.lines().find_map(|line| parse_uuid(line.strip_prefix("GPU UUID:")?))
+        proc::card_at(self.address_of_gpu.get(self.gpu_of_instance.get(&instance)?)?)
     }
 }
 
@@ -44,6 +42,7 @@ impl Request<'_> {
         let (instance, card) = objects.device_of(id)?;
         if card.is_none() {
             *card = lock(&self.meter().cards).look_up(instance);
+            card.inspect(|&card| self.process.meet_card(card, instance));
         }
         *card
     }
@@ -53,8 +52,9 @@ impl Request<'_> {
             16 => Uuid::from_slice(&reply.data[..16]).ok(),
             _ => parse_uuid(CStr::from_bytes_until_nul(&reply.data).ok()?.to_str().ok()?),
         });
-        if let Some((_, card)) = lock(&self.meter().objects).device_of(subdevice) {
-            *card = uuid.or(*card);
+        if let Some((uuid, (instance, card))) = uuid.zip(lock(&self.meter().objects).device_of(subdevice)) {
+            self.process.meet_card(uuid, instance);
+            *card = Some(uuid);
         }
     }
 }

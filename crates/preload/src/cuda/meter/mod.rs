@@ -84,7 +84,9 @@ impl Request<'_> {
             rm::CONTROL if size == size_of::<Control>() => self.control(),
             rm::DUP if size == size_of::<rm::Dup>() => self.duplicate(),
             rm::SHARE if size == size_of::<rm::Share>() => self.share(),
-            rm::ALLOC | rm::FREE | rm::HEAP | rm::CONTROL | rm::DUP | rm::SHARE if self.process.member.has_quota() => {
+            rm::ALLOC | rm::FREE | rm::HEAP | rm::CONTROL | rm::DUP | rm::SHARE
+                if self.process.member.note_unseen_memory() =>
+            {
                 stop(format_args!(
                     "the driver's request {number:#x} has an unknown layout of {size} bytes, so memory cannot be \
                      metered; update gpuslice"
@@ -101,7 +103,7 @@ impl Request<'_> {
     fn reserve(&self, parent: Id, bytes: u64) -> Result<Option<Charge>, Refusal> {
         let (member, meter) = (&self.process.member, self.meter());
         let Some(card) = self.card_of(parent) else {
-            if member.has_quota() {
+            if member.note_unseen_memory() {
                 stop("the card of a memory request cannot be told, so the quota cannot be enforced; mount /proc");
             }
             return Ok(None);
@@ -119,7 +121,7 @@ impl Request<'_> {
         let charge = self.send_if_granted(reserved, status_at)?;
         self.meter().seen_memory.store(true, Relaxed);
         Some(charge.map_or(Role::Other, |mut charge| {
-            charge.settle(taken(self));
+            charge.confirm(taken(self));
             Role::Memory(Arc::new(Allocation::own(charge)))
         }))
     }

@@ -130,7 +130,7 @@ fn initialise(call: &mut Call) -> Outcome {
         cards.retain(|card| visible.contains(&card.uuid));
         cards.sort_by_key(|card| visible.iter().position(|&uuid| uuid == card.uuid));
     }
-    call.cards = Some(cards).filter(|cards| !cards.is_empty()).ok_or(NO_DEVICE)?;
+    call.cards = Some(cards).filter(|cards| !cards.is_empty() && crate::cuda::timeline::open()).ok_or(NO_DEVICE)?;
     remove_abandoned_contents();
     std::thread::Builder::new().name("simulated-card".into()).spawn(run_engine).map_err(|_| OUT_OF_MEMORY)?;
     INITIALISED_BY.store(std::process::id(), Relaxed);
@@ -141,7 +141,7 @@ fn make(call: &mut Call, handle: Handle, device: Ordinal) -> Outcome {
     let card = call.card(device)?;
     let _objects = [card.alloc(class::DEVICE_MEMORY, CONTEXT_BYTES)?, card.alloc(class::CONTEXT_SHARE, 0)?];
     let stack = Some(card.alloc(class::DEVICE_MEMORY, DEFAULT_STACK * RESIDENT_THREADS)?);
-    let legacy_stream = call.new_stream(handle, true);
+    let legacy_stream = call.new_stream(handle, device, true);
     let (per_thread_streams, small, stack_bytes) = (Vec::new(), Default::default(), DEFAULT_STACK);
     call.contexts
         .insert(handle, Context { device, legacy_stream, per_thread_streams, stack_bytes, stack, small, _objects });

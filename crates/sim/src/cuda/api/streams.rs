@@ -11,8 +11,8 @@ use crate::ffi::Out;
 
 exports! {
     cuStreamCreate cuStreamCreateWithPriority(stream: Out<Handle>, flags: u32) => |call| {
-        let context = call.current()?;
-        stream.set(call.new_stream(context, flags & STREAM_NON_BLOCKING == 0))
+        let (context, device) = (call.current()?, call.context()?.device);
+        stream.set(call.new_stream(context, device, flags & STREAM_NON_BLOCKING == 0))
     };
     cuStreamDestroy_v2(stream: Handle) => |call| {
         call.engine.streams.get_mut(&stream).map(|stream| stream.destroyed = true).ok_or(INVALID_HANDLE)

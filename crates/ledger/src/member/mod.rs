@@ -1,9 +1,12 @@
 //! A process's place in its slice, and in each slice that encloses that one.
 
+mod time;
+
 use std::ops::Range;
-use std::path::PathBuf;
-use std::sync::OnceLock;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use uuid::Uuid;
@@ -11,9 +14,9 @@ use uuid::Uuid;
 use crate::account::{Record, Verdict};
 use crate::anchor::{self, Anchor, Hold, Token};
 use crate::locks::{self, Mode};
-use crate::pace::{Outlook, Sample};
 use crate::slice::MEMBERS;
-use crate::{Error, Slice};
+use crate::turn::Board;
+use crate::{CardUse, Error, Flags, Limits, Slice, pace};
 
 /// A process that has a slot locks the byte of its ticket.
 pub fn ticket_byte(ticket: u64) -> Range<u64> {
@@ -56,6 +59,9 @@ pub struct Member {
     levels: Vec<Level>,
     anchor_path: OnceLock<PathBuf>,
     anchor: OnceLock<Option<Anchor>>,
+    board: Mutex<Board>,
+    /// When a new peak may next be checked for the memory of dead processes.
+    next_sweep: AtomicU64,
 }
 
 impl Level {
@@ -78,22 +84,47 @@ impl Level {
 }
 
 impl Member {
-    pub fn enter(slice: Slice) -> Result<Self, Error> {
-        let levels = slice.with_ancestors()?.into_iter().map(Level::enter).collect::<Result<_, _>>()?;
-        Ok(Self { levels, anchor_path: OnceLock::new(), anchor: OnceLock::new() })
+    /// `chain` has at least one slice, and the innermost first. Its neighbours are those that meet in the folder `forum`.
+    pub fn enter(chain: Vec<Slice>, forum: &Path) -> Result<Self, Error> {
+        Ok(Self {
+            levels: chain.into_iter().map(Level::enter).collect::<Result<_, _>>()?,
+            anchor_path: OnceLock::new(),
+            anchor: OnceLock::new(),
+            board: Mutex::new(Board::in_folder(forum)),
+            next_sweep: AtomicU64::new(0),
+        })
+    }
+
+    pub fn outermost_slice(&self) -> &Slice {
+        &self.levels[self.levels.len() - 1].slice
+    }
+
+    /// Gives the outermost slice limits of its own on one card.
+    pub fn limit_card(&self, card: Uuid, limits: Limits) {
+        let layout = &self.outermost_slice().layout;
+        layout.add_card(card).inspect(|&at| layout.tighten(Some(at), limits));
+    }
+
+    /// The use of the outermost slice.
+    pub fn overall_use(&self) -> Vec<CardUse> {
+        self.sweep(&self.levels[self.levels.len() - 1]);
+        CardUse::all(&self.outermost_slice().layout)
     }
 
     pub fn slice(&self) -> &Slice {
         &self.levels[0].slice
     }
 
-    pub fn has_quota(&self) -> bool {
+    /// Notes that memory passes the meter here. True if that breaks a quota.
+    pub fn note_unseen_memory(&self) -> bool {
+        self.levels.iter().for_each(|level| level.slice.set_flags(Flags::UNSEEN_MEMORY, true));
         self.levels.iter().any(|level| level.slice.limits().memory.is_some())
     }
 
-    #[inline]
-    pub fn has_cap(&self) -> bool {
-        self.levels.iter().any(|level| level.slice.layout.cap().is_some())
+    /// Notes that launches pass the hooks here. True if that breaks a limit.
+    pub fn note_unseen_work(&self) -> bool {
+        self.levels.iter().for_each(|level| level.slice.set_flags(Flags::UNSEEN_WORK, true));
+        self.levels.iter().any(|level| level.slice.limits().compute.is_some_and(|share| share < crate::Share::WHOLE))
     }
 
     /// Names the device file that shared memory is tied to. It is opened when first needed.
@@ -170,10 +201,29 @@ impl Member {
         for (granted, (level, at)) in self.on(card).enumerate() {
             if !self.reserve_in(level, at, bytes) {
                 self.on(card).take(granted).for_each(|(it, at)| it.slice.layout.account.refund(it.slot, at, bytes));
+                self.on(card)
+                    .take(granted + 1)
+                    .for_each(|(it, at)| it.slice.layout.cards[at].tally.note_refusal(bytes));
                 return Err(Refusal::OverQuota);
             }
         }
         Ok(())
+    }
+
+    /// To be called once the driver has given what was reserved.
+    pub fn note_peak(&self, card: Uuid) {
+        for (level, at) in self.on(card) {
+            let (account, peak) = (&level.slice.layout.account, &level.slice.layout.cards[at].tally.peak);
+            if account.used(at) > peak.load(Relaxed) {
+                // A sweep of many processes is slow, so those get a twentieth of the time at most.
+                let start = pace::now();
+                if start >= self.next_sweep.load(Relaxed) {
+                    self.sweep(level);
+                    self.next_sweep.store(start + 20 * (pace::now() - start), Relaxed);
+                }
+                peak.fetch_max(account.used(at), Relaxed);
+            }
+        }
     }
 
     fn reserve_in(&self, level: &Level, card: usize, bytes: u64) -> bool {
@@ -221,21 +271,5 @@ impl Member {
             position.is_some()
         });
         published.then_some(hold)
-    }
-
-    /// Charges GPU time.
-    pub fn charge(&self, card: Uuid, sample: &Sample) {
-        for (level, at) in self.on(card) {
-            if let Some(share) = level.slice.layout.cap() {
-                level.slice.layout.gate.charge(&level.slice.layout.cards[at].meter, share, sample);
-            }
-        }
-    }
-
-    /// How the slice stands for a launch on the stream `lane`.
-    #[inline]
-    pub fn outlook(&self, now: u64, lane: u64) -> Outlook {
-        let capped = self.levels.iter().filter_map(|level| Some((&level.slice.layout.gate, level.slice.layout.cap()?)));
-        capped.map(|(gate, share)| gate.outlook(now, share, lane)).fold(Outlook::FREE, Outlook::and)
     }
 }

@@ -1,0 +1,159 @@
+"""Several tenants on one card."""
+
+import functools
+import json
+import statistics
+import subprocess
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+from harness import Program, Tool, await_imports, build_calls, heading, row, worker
+
+MIXES = [
+    [("matmul", 20), ("matmul", 70)],
+    [("graph", 60), ("resnet", 30)],
+    [("matmul", 10), ("flood", 20), ("graph", 30), ("resnet", 35)],
+    [("resnet", 10), ("graph", 20), ("flood", 30), ("matmul", 35)],
+    [("graph", 90), ("resnet", 60)],
+]
+SATURATING = ["matmul", "resnet", "graph", "flood"]
+
+
+def together(programs: Sequence[Program], workloads: Sequence[str], seconds: float) -> list[list[float]]:
+    """The time of each step of each program. They are all ready before any begins."""
+    for length in [0, seconds]:
+        for program, workload in zip(programs, workloads, strict=True):
+            program.say(f"{workload} {length}")
+        laps = [(program.hear(), json.loads(program.hear()))[1] for program in programs]
+    return laps
+
+
+def alone(program: Program, workload: str, seconds: float) -> float:
+    return statistics.fmean(together([program], [workload], seconds)[0])
+
+
+@functools.cache
+def bare_steps(bare: Tool, seconds: float) -> dict[str, float]:
+    program = worker(bare)
+    await_imports([program])
+    steps = {workload: alone(program, workload, seconds / 2) for workload in SATURATING}
+    program.end()
+    return steps
+
+
+def percents(programs: list[Program], workloads: Sequence[str], full: dict[str, float], seconds: float) -> list[float]:
+    """Each program's throughput, in percent of a bare run's."""
+    runs = together(programs, workloads, seconds)
+    end_all(programs)
+    return [100 * full[workload] / statistics.fmean(laps) for workload, laps in zip(workloads, runs, strict=True)]
+
+
+def end_all(programs: Sequence[Program]) -> None:
+    for program in programs:
+        program.process.kill()
+    for program in programs:
+        program.end()
+
+
+def listed(numbers: Sequence[float]) -> str:
+    return ", ".join(f"{number:.1f}" for number in numbers)
+
+
+def shares(bare: Tool, tools: list[Tool], seconds: float) -> None:
+    teams = [[[worker(tool, cap=cap) for _, cap in mix] for tool in tools] for mix in MIXES]
+    await_imports([program for each in teams for team in each for program in team])
+    full = bare_steps(bare, seconds)
+    heading("tenants", *(tool.name for tool in tools))
+    for mix, each in zip(MIXES, teams, strict=True):
+        got = [percents(team, [workload for workload, _ in mix], full, seconds) for team in each]
+        row(", ".join(f"{workload} {cap}" for workload, cap in mix), *map(listed, got))
+
+
+def burst(bare: Tool, tools: list[Tool], seconds: float) -> None:
+    mixes = [SATURATING * 2, ["matmul"] * 8]
+    teams = [[[worker(tool, cap=12, options="--burst") for _ in mix] for tool in [bare, tools[0]]] for mix in mixes]
+    lone = [worker(tool, cap=12, options="--burst") for tool in [bare, tools[0]]]
+    await_imports([program for each in teams for team in each for program in team] + lone)
+    full = bare_steps(bare, seconds)
+    heading("burst at 12%", "time-slicing", tools[0].name)
+    for mix, each in zip(mixes, teams, strict=True):
+        got = [percents(team, mix, full, seconds) for team in each]
+        row(f"eight of {', '.join(dict.fromkeys(mix))}", *(f"{sum(team):.1f} ({listed(team)})" for team in got))
+    for workload in SATURATING:
+        rounds = [[alone(program, workload, seconds / 10) for program in lone] for _ in range(3)]
+        row(f"{workload} alone", "", f"{100 * statistics.median(without / with_us for without, with_us in rounds):.1f}")
+    end_all(lone)
+
+
+def priority(bare: Tool, tools: list[Tool], seconds: float) -> None:
+    def team(tool: Tool) -> list[Program]:
+        trainers = [worker(tool, cap=40, options="--burst") for _ in range(2)]
+        return [worker(tool, cap=20, options="--priority high"), *trainers]
+
+    teams = [(trainer, tool, team(tool)) for trainer in ["resnet", "matmul"] for tool in [bare, *tools]]
+    await_imports([program for _, _, programs in teams for program in programs])
+    full = bare_steps(bare, seconds / 3)
+    heading("beside two trainers", "tool", "median", "p99", "trainers' throughput")
+    row("none", "bare", f"{1e3 * alone(teams[0][2][0], 'request', 1):.2f} ms", "", "")
+    for trainer, tool, programs in teams:
+        requests, *runs = together(programs, ["request", trainer, trainer], seconds)
+        end_all(programs)
+        cuts = statistics.quantiles(requests, n=100, method="inclusive")
+        throughput = sum(full[trainer] / statistics.fmean(laps) for laps in runs)
+        row(trainer, tool.name, f"{1e3 * cuts[49]:.2f} ms", f"{1e3 * cuts[98]:.2f} ms", f"{throughput:.1%}")
+
+
+def crowd(bare: Tool, tools: list[Tool]) -> None:
+    count, command = 32, [build_calls(bare.scratch), "context"]
+    all_at_once = ["sh", "-c", f'for _ in $(seq {count}); do "$@" & done; wait', "sh", *command]
+
+    def seconds_and_errors(commands: Sequence[Sequence[str]]) -> tuple[float, int]:
+        start = time.perf_counter()
+        started = [subprocess.Popen(each, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for each in commands]
+        lines = [line for process in started for line in process.communicate()[0].splitlines()]
+        answers = sum(line.replace(".", "").isdigit() for line in lines)
+        return time.perf_counter() - start, max(count, len(lines)) - answers
+
+    ways = {"bare": [all_at_once]}
+    for tool in tools:
+        ways[f"{tool.name}, one slice"] = [tool.wrap(all_at_once, memory=1024 * count, cap=50)]
+        ways[f"{tool.name}, {count} slices"] = [tool.wrap(command, memory=1024, cap=3) for _ in range(count)]
+    rounds = [[seconds_and_errors(commands) for commands in ways.values()] for _ in range(2)]
+    heading(f"{count} processes to a context", "time", "errors")
+    for label, results in zip(ways, zip(*rounds, strict=True), strict=True):
+        row(label, f"{statistics.fmean(time for time, _ in results):.2f} s", sum(errors for _, errors in results))
+
+
+def processor(bare: Tool, tools: list[Tool], seconds: float) -> None:
+    def percent_of_a_core(program: Program, length: float) -> float:
+        def used() -> int:
+            threads = Path(f"/proc/{program.process.pid}/task").glob("*/schedstat")
+            return sum(int(file.read_text().split()[0]) for file in threads)
+
+        before = used()
+        time.sleep(length)
+        return (used() - before) / length / 1e7
+
+    def throttled(program: Program) -> float:
+        together([program], ["unsynchronized"], 0)
+        program.say(f"unsynchronized {seconds / 2}")
+        program.hear()
+        percent = percent_of_a_core(program, seconds * 0.4)
+        program.end()
+        return percent
+
+    def idle(program: Program) -> float:
+        together([program], ["matmul"], 0.1)
+        time.sleep(0.5)
+        percent = percent_of_a_core(program, seconds)
+        program.end()
+        return percent
+
+    resting = [worker(tool, cap=50) for tool in [bare, *tools]]
+    working = {cap: [worker(tool, cap=cap) for tool in tools] for cap in [10, 50, 90]}
+    await_imports(resting + [program for each in working.values() for program in each])
+    heading("percent of a core, whole process", "bare", *(tool.name for tool in tools))
+    row("idle, with a context", *(f"{idle(program):.3f}" for program in resting))
+    for cap, programs in working.items():
+        row(f"throttled at {cap}%", "", *(f"{throttled(program):.1f}" for program in programs))

@@ -1,0 +1,115 @@
+//! Stands in for HAMi-core in a pod that HAMi's device plugin has set up. Nothing else knows of HAMi.
+
+mod region;
+mod variables;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{LazyLock, Mutex};
+
+use gpuslice_driver::cuda::proc;
+use gpuslice_ledger::anchor::identity;
+use gpuslice_ledger::pace::{self, MILLISECOND};
+use gpuslice_ledger::{Error, Flags, Folder, Limits, Member, Slice, Terms, Uuid};
+use region::Region;
+pub use variables::Variables;
+use variables::{Policy, Settings, USUAL_PRIORITY};
+
+use crate::guest::lock;
+use crate::process::Process;
+
+/// The plugin mounts this one folder of the node in every pod.
+const NODE_FOLDER: &str = "/tmp/vgpulock";
+/// The monitor repeats a block every five seconds. One that it does not repeat ends, as the monitor may be gone.
+const BLOCK_FOR: u64 = 6000 * MILLISECOND;
+const ACTIVE_FOR: u64 = 1000 * MILLISECOND;
+
+pub struct Pod {
+    settings: Settings,
+    /// NVML's index of each card that this process has met.
+    indexes: Mutex<BTreeMap<Uuid, u64>>,
+}
+
+impl Pod {
+    /// All processes that name the same region are one slice.
+    pub fn enter(variables: &Variables) -> Result<(Self, Slice), Error> {
+        let settings = variables.settings()?;
+        let region = Region::open_or_create(settings.region.as_ref(), settings.priority).and_then(|it| identity(it.0));
+        let region = region.map_err(|cause| Error::Malformed {
+            what: "the shared cache".into(),
+            text: settings.region.clone(),
+            problem: format!("cannot be used: {cause}; name a file that this pod can write"),
+        })?;
+        // These hold until a card has been told from the others.
+        let limits = Limits {
+            memory: settings.cards.iter().filter_map(|card| card.memory).min_by_key(|quota| quota.bytes(u64::MAX)),
+            compute: settings.cards.iter().filter_map(|card| card.compute).min(),
+        };
+        let mut flags = Flags::SCHEDULED | Flags::METERED;
+        flags.set(Flags::HIGH_PRIORITY, settings.priority < USUAL_PRIORITY);
+        let folder = Folder::from_variable().or_else(Folder::of_container).unwrap_or_else(Folder::usual);
+        let terms = Terms { limits, flags, ..Terms::default() };
+        let slice = Slice::open_or_create(&folder, &format!("hami-{region:x}").parse()?, &terms)?;
+        extern "C" fn at_exit() {
+            Process::current().inspect(|process| process.report_exit());
+        }
+        // SAFETY: the handler is a plain function.
+        unsafe { libc::atexit(at_exit) };
+        Ok((Self { settings, indexes: Mutex::default() }, slice))
+    }
+
+    /// Where the pods of the node meet.
+    pub fn forum(&self) -> Option<PathBuf> {
+        Path::new(NODE_FOLDER).is_dir().then(|| NODE_FOLDER.into())
+    }
+
+    pub fn meet_card(&self, member: &Member, card: Uuid, instance: u32) {
+        static ORDER: LazyLock<Vec<Uuid>> = LazyLock::new(proc::reachable_cards);
+        let listed = ORDER.iter().position(|&other| other == card);
+        let index = listed.unwrap_or(instance as usize);
+        let Some(&limits) = self.settings.cards.get(index) else { return };
+        if lock(&self.indexes).insert(card, index as u64).is_none() {
+            // The instance may count cards of the node that the pod does not have, so it frees no card of a limit.
+            let lowest = if listed.is_some() { Limits::default() } else { member.outermost_slice().limits() };
+            let limits = Limits { memory: limits.memory.or(lowest.memory), compute: limits.compute.or(lowest.compute) };
+            member.limit_card(card, limits);
+            let _ = Region::open(self.settings.region.as_ref()).and_then(|it| it.name_card(index as u64, card));
+        }
+    }
+
+    /// Shows the monitor the slice's use, less this process's if it is `leaving`, and takes the monitor's orders.
+    pub fn report(&self, member: &Member, leaving: bool) {
+        // A region that has gone costs the monitor its figures. The limits do not depend on it.
+        let _ = Region::open(self.settings.region.as_ref()).and_then(|region| {
+            // At an exit from a signal handler, this very thread may have the lock.
+            let indexes = self.indexes.try_lock().map(|it| it.clone()).unwrap_or_default();
+            for mut card in member.overall_use() {
+                if leaving {
+                    card.memory_used = card.memory_used.saturating_sub(member.own_use(card.uuid));
+                    card.compute_used = card.compute_used.filter(|_| card.memory_used > 0);
+                }
+                indexes.get(&card.uuid).map_or(Ok(()), |&index| region.show_use(index, &card))?;
+            }
+            if leaving { Ok(()) } else { self.follow_monitor(&region, member) }
+        });
+    }
+
+    fn follow_monitor(&self, region: &Region, member: &Member) -> io::Result<()> {
+        let (slice, now, recent) = (member.outermost_slice(), pace::now(), region.word(region::RECENT)?);
+        if self.settings.policy == Policy::Monitored {
+            slice.set_flags(Flags::BURST, region.word(region::SWITCH)? == 0);
+        }
+        if member.was_active_since(now.saturating_sub(ACTIVE_FOR)) {
+            // A neighbour that takes turns goes first without a block. One that still runs HAMi-core needs it.
+            if recent < 0 && !member.has_urgent_neighbour() {
+                slice.pause_until(now + BLOCK_FOR);
+            }
+            if recent != region::ACTIVE {
+                region.set_word(region::RECENT, region::ACTIVE)?;
+            }
+            region.show_launch()?;
+        }
+        Ok(())
+    }
+}
