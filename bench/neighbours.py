@@ -18,10 +18,12 @@ MIXES = [
     [("graph", 90), ("resnet", 60)],
 ]
 SATURATING = ["matmul", "resnet", "graph", "flood"]
+# The beginning and the end of each.
+Steps = list[tuple[float, float]]
 
 
-def together(programs: Sequence[Program], workloads: Sequence[str], seconds: float) -> list[list[float]]:
-    """The time of each step of each program. They are all ready before any begins."""
+def together(programs: Sequence[Program], workloads: Sequence[str], seconds: float) -> list[Steps]:
+    """They are all ready before any begins."""
     for length in [0, seconds]:
         for program, workload in zip(programs, workloads, strict=True):
             program.say(f"{workload} {length}")
@@ -30,7 +32,19 @@ def together(programs: Sequence[Program], workloads: Sequence[str], seconds: flo
 
 
 def alone(program: Program, workload: str, seconds: float) -> float:
-    return statistics.fmean(together([program], [workload], seconds)[0])
+    return 1 / rates(together([program], [workload], seconds))[0]
+
+
+def rates(runs: Sequence[Steps]) -> list[float]:
+    """Steps a second, over the time in which all were running. A step across its edge counts in part."""
+    first, last = max(steps[0][0] for steps in runs), min(steps[-1][1] for steps in runs)
+    parts = [[(min(end, last) - max(start, first)) / (end - start) for start, end in steps] for steps in runs]
+    return [sum(part for part in each if part > 0) / (last - first) for each in parts]
+
+
+def latencies(steps: Steps) -> list[str]:
+    cuts = statistics.quantiles([end - start for start, end in steps], n=100, method="inclusive")
+    return [f"{1e3 * cuts[at]:.2f} ms" for at in [49, 98]]
 
 
 @functools.cache
@@ -46,7 +60,7 @@ def percents(programs: list[Program], workloads: Sequence[str], full: dict[str, 
     """Each program's throughput, in percent of a bare run's."""
     runs = together(programs, workloads, seconds)
     end_all(programs)
-    return [100 * full[workload] / statistics.fmean(laps) for workload, laps in zip(workloads, runs, strict=True)]
+    return [100 * full[workload] * rate for workload, rate in zip(workloads, rates(runs), strict=True)]
 
 
 def end_all(programs: Sequence[Program]) -> None:
@@ -95,13 +109,11 @@ def priority(bare: Tool, tools: list[Tool], seconds: float) -> None:
     await_imports([program for _, _, programs in teams for program in programs])
     full = bare_steps(bare, seconds / 3)
     heading("beside two trainers", "tool", "median", "p99", "trainers' throughput")
-    row("none", "bare", f"{1e3 * alone(teams[0][2][0], 'request', 1):.2f} ms", "", "")
+    row("none", "bare", *latencies(together(teams[0][2][:1], ["request"], seconds / 5)[0]), "")
     for trainer, tool, programs in teams:
         requests, *runs = together(programs, ["request", trainer, trainer], seconds)
         end_all(programs)
-        cuts = statistics.quantiles(requests, n=100, method="inclusive")
-        throughput = sum(full[trainer] / statistics.fmean(laps) for laps in runs)
-        row(trainer, tool.name, f"{1e3 * cuts[49]:.2f} ms", f"{1e3 * cuts[98]:.2f} ms", f"{throughput:.1%}")
+        row(trainer, tool.name, *latencies(requests), f"{full[trainer] * sum(rates(runs)):.1%}")
 
 
 def crowd(bare: Tool, tools: list[Tool]) -> None:

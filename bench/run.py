@@ -108,7 +108,7 @@ def measure(program: Program, workload: str, seconds: float) -> Run:
     readings = []
     while not program.has_spoken(0.02):
         readings.append(pynvml.nvmlDeviceGetUtilizationRates(card()).gpu)
-    return Run(json.loads(program.hear()), statistics.fmean(readings))
+    return Run([end - start for start, end in json.loads(program.hear())], statistics.fmean(readings))
 
 
 def throughput(bare: Tool, tools: list[Tool], seconds: float) -> None:

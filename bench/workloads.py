@@ -1,4 +1,4 @@
-"""For each input line `WORKLOAD SECONDS`: warms up, prints a line, runs, and prints the time of each step as JSON."""
+"""For each input line `WORKLOAD SECONDS`: warms up, prints a line, runs, and prints when each step began and ended."""
 
 import functools
 import json
@@ -89,14 +89,14 @@ def prepared(name: str) -> Step:
     return step
 
 
-def laps(name: str, seconds: float) -> list[float]:
+def laps(name: str, seconds: float) -> list[tuple[float, float]]:
     step = prepared(name)
     times, end = [], time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
         step()
         if name != "unsynchronized":
             torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
+        times.append((start, time.perf_counter()))
         if name == "request":
             time.sleep(random.expovariate(1 / MEAN_SECONDS_BETWEEN_REQUESTS))
     return times

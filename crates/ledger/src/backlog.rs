@@ -15,6 +15,8 @@ const AMPLE_WINDOW: usize = 64;
 const MAX_WINDOW: usize = 256;
 /// Launches this close together are a flood, in which the program does nothing but launch.
 pub const FLOOD_GAP: u64 = 8 * MICROSECOND;
+/// Where the queue must be shortest, a launch is made this long before the card needs it.
+const JUST_IN_TIME: u64 = 150 * MICROSECOND;
 /// In a flood, launches share a marker, up to this much work.
 const MARK_EVERY: u64 = 400 * MICROSECOND;
 /// The part of a launch's time in flight that is spent on the way to the card and back, and is not charged.
@@ -197,7 +199,9 @@ impl<M> Backlog<M> {
     /// How long the stream may be left alone: a third of the time that its work took in the past.
     pub fn slack(&self, now: u64) -> u64 {
         let known = self.queued_cost - self.unknown as u64 * UNKNOWN_COST;
-        (known.saturating_sub(now.saturating_sub(self.head.since)) / 3).min(MAX_STRIDE)
+        // The news of a stall must not go stale.
+        let most = if self.is_stalled(now) { MAX_STRIDE / 2 } else { MAX_STRIDE };
+        (known.saturating_sub(now.saturating_sub(self.head.since)) / 3).min(most)
     }
 
     /// Retires all that has finished. `drained` is asked only about launches after the last marker.
@@ -280,16 +284,19 @@ impl<M> Backlog<M> {
     }
 
     #[inline]
-    pub fn verdict(&mut self, now: u64, outlook: &Outlook) -> Verdict {
-        let behind_head = self.queued_cost - self.launches.front().map_or(0, |head| head.cost);
+    pub fn verdict(&mut self, key: u64, now: u64, outlook: &Outlook) -> Verdict {
         if outlook.holds() && !outlook.stall.is_some_and(|stall| self.may_release(stall, now)) {
             return Verdict::Held;
         }
         self.held_for = outlook.held_for;
-        match outlook.depth {
-            Some(depth) if self.launches.len() >= self.window || behind_head > depth => Verdict::Crowded,
-            _ => Verdict::Go,
-        }
+        let Some(depth) = outlook.depth else { return Verdict::Go };
+        let behind_head = self.queued_cost - self.launches.front().map_or(0, |head| head.cost);
+        let too_soon = || {
+            let left = self.queued_cost.saturating_sub(now.saturating_sub(self.head.since));
+            left > JUST_IN_TIME && behind_head + self.cost(kind_of(key)) > JUST_IN_TIME
+        };
+        let crowded = self.launches.len() >= self.window || behind_head > depth || outlook.just_in_time && too_soon();
+        if crowded { Verdict::Crowded } else { Verdict::Go }
     }
 
     /// How many launches may have passed the head by now, were it waiting for one of them.

@@ -17,6 +17,8 @@ pub const MILLISECOND: u64 = 1000 * MICROSECOND;
 pub const TICK: u64 = 250 * MICROSECOND;
 /// A slice that rests earns credit for this long.
 pub const MAX_CREDIT: u64 = 100 * MILLISECOND;
+/// Queuing this far ahead saves a slice with a large share many wake-ups.
+const SOON: u64 = 5 * MILLISECOND;
 /// Bounds the pause after a kernel that ran for hours.
 const MAX_DEBT: u64 = 60_000 * MILLISECOND;
 /// How long the news of a stalled stream holds, unless its process repeats it.
@@ -24,7 +26,7 @@ const STALL_NEWS: u64 = 2 * MILLISECOND;
 /// A process that was stopped, and then finds its work done, is charged at most this for the time between.
 const MAX_UNSEEN: u64 = 100 * MILLISECOND;
 /// Behind a long queue, samples are this far apart at most.
-pub const MAX_STRIDE: u64 = MILLISECOND;
+pub const MAX_STRIDE: u64 = 2 * MILLISECOND;
 const PERIOD: u64 = 250 * MILLISECOND;
 const PERIODS: usize = 10;
 
@@ -207,12 +209,12 @@ impl Gate {
         }
     }
 
-    /// The wait until all is paid for, and the GPU time in hand.
+    /// The wait until all is paid for, and the GPU time that may be queued: what is in hand, or soon will be.
     #[inline]
     pub fn balance(&self, now: u64, share: Share) -> (u64, u64) {
         let opens_at =
             if now < self.charged_until.load(Relaxed) { &self.opened_at } else { &self.opens_at }.load(Relaxed);
-        (opens_at.saturating_sub(now), share.of(now.saturating_sub(opens_at).min(MAX_CREDIT)))
+        (opens_at.saturating_sub(now), share.of(now.saturating_sub(opens_at).min(MAX_CREDIT) + SOON))
     }
 
     /// Whether the work that ran beside stalled work is paid for.
@@ -266,6 +268,8 @@ pub struct Outlook {
     pub awaits_turn: bool,
     /// The work that may wait behind a stream's running launch. `None` where time is only metered.
     pub depth: Option<u64>,
+    /// Whether a neighbour may need the card at any moment, so that one long launch must not queue behind another.
+    pub just_in_time: bool,
     /// How long launches have been held.
     pub held_for: u64,
     /// Work on another stream that may be waiting for this launch, which can then go although it is held.

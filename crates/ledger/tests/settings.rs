@@ -1,6 +1,6 @@
 //! Limits and names as people type them.
 
-use gpuslice_ledger::{Bytes, Folder, Name, Quota, Share};
+use gpuslice_ledger::{Bytes, Folder, Name, Quota, Share, Slice};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -74,7 +74,8 @@ proptest! {
         prop_assume!(!text.trim().is_empty());
         let (base, name) = (tempfile::tempdir().unwrap(), text.parse::<Name>().unwrap());
         let folder = Folder::named(base.path());
-        std::fs::write(folder.file(&name), "").unwrap();
-        prop_assert_eq!(folder.files().unwrap(), [(name.clone(), folder.file(&name))]);
+        let slice = Slice::create(&folder, &name, &Default::default()).unwrap();
+        prop_assert_eq!(slice.folder(), base.path());
+        prop_assert_eq!(folder.files().unwrap(), [(name, slice.path().into())]);
     }
 }

@@ -61,17 +61,21 @@ fn list_shows_running_slices_only() {
     let card = json!({
         "uuid": "GPU-51000000-0000-4000-8000-000000000000",
         "memory_limit": 2 * GIB, "memory_used": 512 * MIB, "compute_limit": 30.0, "compute_used": 0.0,
+        "memory_peak": 512 * MIB, "gpu_seconds": 0.0, "refusals": 0, "last_refusal": null,
     });
-    assert_eq!(
-        machine.list()[0],
-        json!({ "name": "../a \"b\"", "parent": null, "pids": [tenant.pid()], "cards": [card] })
-    );
-    let table = stdout(&mut machine.gpuslice("list"));
+    let user = stdout(Command::new("id").arg("-un")).trim().to_owned();
+    let slice = json!({
+        "name": "../a \"b\"", "user": user, "parent": null, "pids": [tenant.pid()], "cards": [card],
+        "burst": false, "priority": "normal", "throttled_seconds": 0.0, "waited_seconds": 0.0,
+    });
+    assert_eq!(machine.list()[0], slice);
+    let table = stdout(&mut machine.gpuslice("list")).replace(&format!("{:1$}", "USER", user.len()), "USER");
     let ending = |tenant: &Tenant| format!(" {}\n", tenant.pid());
-    assert_snapshot!(table.replace(&ending(&tenant), " [PID]\n").replace(&ending(&idle), " [PID]\n"), @r#"
-    NAME      CARD          MEMORY  QUOTA  COMPUTE  CAP   PIDS
-    ../a "b"  GPU-51000000  512MiB  2GiB   0%       30%   [PID]
-    tenant-1  GPU-51010000  0B      none   unknown  none  [PID]
+    let table = table.replace(&ending(&tenant), " [PID]\n").replace(&ending(&idle), " [PID]\n");
+    assert_snapshot!(table.replace(&format!("  {user:4}  GPU"), "  [ME]  GPU"), @r#"
+    NAME      USER  CARD          MEMORY  PEAK    QUOTA  COMPUTE  SHARE  PIDS
+    ../a "b"  [ME]  GPU-51000000  512MiB  512MiB  2GiB   0%       30%    [PID]
+    tenant-1  [ME]  GPU-51010000  0B      0B      none   unknown  none   [PID]
     "#);
     drop((tenant, idle));
     assert_eq!(stdout(&mut machine.gpuslice("list")), "No slice is running.\n");

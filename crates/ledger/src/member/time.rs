@@ -12,11 +12,11 @@ use crate::layout::{Flags, Layout, card_key};
 use crate::pace::{self, MICROSECOND, MILLISECOND, Outlook, Rate, Sample};
 use crate::turn::{Board, Company, Marks, Notice};
 
-/// The work that may wait behind a stream's running launch, on top of the slice's credit.
+/// The work that may wait behind a stream's running launch, however little credit the slice has.
 const HORIZON: u64 = 1500 * MICROSECOND;
-/// The same in all, where a neighbour of high priority would have to wait for it.
+/// The most that may, where a neighbour of high priority would have to wait for it.
 const URGENT_HORIZON: u64 = 400 * MICROSECOND;
-/// The same for a slice with no cap and no neighbour. It has finished before a new one has made its context.
+/// The most for a slice with no neighbour. It has finished before a new one has made its context.
 const LONE_HORIZON: u64 = 100 * MILLISECOND;
 /// A slice takes turns on each card that it has had work for in this time.
 const CARD_IN_USE: u64 = 500 * MILLISECOND;
@@ -89,14 +89,17 @@ impl Member {
     pub fn outlook(&self, now: u64) -> Outlook {
         let layout = &self.contender().slice.layout;
         let seat = &layout.seat;
-        let balance = if seat.is_on_credit(now) { Some((0, HORIZON)) } else { self.balance(now) };
-        let (debt, credit) = balance.unwrap_or((0, HORIZON));
+        let balance = if seat.is_on_credit(now) { Some((0, 2 * HORIZON)) } else { self.balance(now) };
+        let (debt, credit) = balance.unwrap_or((0, u64::MAX));
         let depth = match seat.company() {
-            Company::Alone => balance.map(|_| HORIZON + credit).or(layout.has_promise().then_some(LONE_HORIZON)),
-            Company::Neighbours => Some(HORIZON + credit.min(HORIZON)),
+            Company::Alone => {
+                balance.map(|_| credit.clamp(HORIZON, LONE_HORIZON)).or(layout.has_promise().then_some(LONE_HORIZON))
+            }
+            Company::Neighbours => Some(credit.clamp(HORIZON, 2 * HORIZON)),
             Company::Urgent => Some(URGENT_HORIZON),
         };
-        Outlook { debt, awaits_turn: !seat.is_clear(now), depth, ..Outlook::default() }
+        let just_in_time = seat.company() == Company::Urgent;
+        Outlook { debt, awaits_turn: !seat.is_clear(now), depth, just_in_time, ..Outlook::default() }
     }
 
     /// Asks for a launch on the stream `lane` of `card`. The asking is repeated for as long as the launch is held.

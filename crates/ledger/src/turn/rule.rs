@@ -17,7 +17,7 @@ const TANGLED_ROUND: u64 = 400 * MILLISECOND;
 /// A turn outlives a gap this long, such as the one between two steps of a program.
 const LINGER: u64 = 500 * MICROSECOND;
 /// After this, the next slice starts beside the work that is left, and the two split the time.
-const DRAIN_PATIENCE: u64 = 50 * MILLISECOND;
+const DRAIN_PATIENCE: u64 = 250 * MILLISECOND;
 /// Notices are only advice, so no wait for a turn is longer.
 const LONGEST_WAIT: u64 = 10_000 * MILLISECOND;
 /// What a slice with no share is left with where the shares of the others fill the card.
@@ -182,7 +182,7 @@ impl State {
             self.since = now;
         }
         let overdue = standing.busy && !phase.intersects(Marks::HOLDING);
-        self.marks = self.marks - Marks::PHASE | phase;
+        self.marks = (self.marks - Marks::PHASE) | phase;
         self.marks.set(Marks::COMPUTING, standing.computing);
         self.marks.set(Marks::LATE, overdue || phase == Marks::DRAINING && now > self.since + TURN / 2);
         self.marks &= if phase == Marks::WAITING { Marks::all() } else { !Marks::FRESH };
@@ -246,7 +246,11 @@ impl State {
             };
             return if over { Marks::DRAINING } else { Marks::RUNNING };
         }
-        let in_the_way = |it: &&Notice| it.is(Marks::HOLDING) && (it.is(Marks::URGENT) || !own.is(Marks::URGENT));
+        let in_the_way = |it: &&Notice| {
+            let outranked = own.is(Marks::URGENT) && !it.is(Marks::URGENT);
+            // Whoever waits for an answer is better served by half of the card now.
+            it.is(Marks::HOLDING) && !outranked && !(it.is(Marks::LATE) && self.marks.contains(Marks::FRESH))
+        };
         let starved = phase == Marks::WAITING && lasted > LONGEST_WAIT;
         if standing.wants && (starved || is_next && !field.rivals.iter().any(in_the_way)) {
             Marks::RUNNING

@@ -90,7 +90,7 @@ fn slices_with_no_share_split_what_is_left() {
 
 #[test]
 fn a_neighbour_with_very_long_kernels_takes_only_its_share() {
-    for (length, flags) in [(100, PLAIN), (400, PLAIN), (200, Flags::BURST)] {
+    for (length, flags) in [(100, PLAIN), (600, PLAIN), (200, Flags::BURST)] {
         let mut world = World::new();
         world.tenant(25, flags, steps(length * MILLISECOND, 1));
         world.tenant(70, PLAIN, steps(MILLISECOND, 4));
@@ -110,12 +110,13 @@ fn a_program_with_gaps_keeps_its_turn_but_not_the_card() {
     assert_near(&world.run(6 * SECOND), &[12.0, 60.0], 2.0);
 }
 
-fn requests(flags: Flags, trainers: Flags) -> u64 {
+/// The 99th percentile of the time, in µs, that a 2 ms request takes beside two trainers whose kernels take 1 ms.
+fn requests(flags: Flags) -> u64 {
     let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(23));
     let request = move || [Op::Think(random.u64(1..60) * MILLISECOND), Op::Kernel(2 * MILLISECOND), Op::Sync];
     world.tenant(20, flags, program(std::iter::repeat_with(request).flatten()));
     for _ in 0..2 {
-        world.tenant(40, trainers, steps(200 * MICROSECOND, 150));
+        world.tenant(40, Flags::BURST, steps(MILLISECOND, 30));
     }
     world.run(SECOND);
     let got = world.run(10 * SECOND);
@@ -127,7 +128,7 @@ fn requests(flags: Flags, trainers: Flags) -> u64 {
 
 #[test]
 fn high_priority_goes_first() {
-    let p99 = [Flags::HIGH_PRIORITY, PLAIN].map(|flags| requests(flags, Flags::BURST));
+    let p99 = [Flags::HIGH_PRIORITY, PLAIN].map(requests);
     assert!(p99[0] < 3500 && p99[1] > 2 * p99[0] && p99[1] < 12_000, "{p99:?}");
 }
 

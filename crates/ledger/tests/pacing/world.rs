@@ -112,10 +112,10 @@ impl Lane {
         if self.backlog.wants_settling(now, &outlook) {
             self.backlog.settle(now, |&marker| marker <= done, || false);
         }
-        if self.backlog.verdict(now, &outlook) == Verdict::Crowded {
+        if self.backlog.verdict(key, now, &outlook) == Verdict::Crowded {
             self.backlog.make_room(now, |&marker| marker <= done);
         }
-        let verdict = self.backlog.verdict(now, &outlook);
+        let verdict = self.backlog.verdict(key, now, &outlook);
         if verdict != Verdict::Go && !self.backlog.force(now) {
             let pause = match verdict {
                 Verdict::Held if outlook.stall.is_none() && outlook.debt > 0 => outlook.debt.min(MILLISECOND),

@@ -173,10 +173,10 @@ impl Pacer {
             if limited && backlog.wants_settling(now, &outlook) {
                 S::unobtrusively(|| backlog.settle(now, S::finished, || false));
             }
-            let mut verdict = backlog.verdict(now, &outlook);
+            let mut verdict = backlog.verdict(work.key, now, &outlook);
             if verdict == Verdict::Crowded {
                 S::unobtrusively(|| backlog.make_room(now, S::finished));
-                verdict = backlog.verdict(now, &outlook);
+                verdict = backlog.verdict(work.key, now, &outlook);
             }
             if verdict == Verdict::Go && limited && backlog.is_venture(work.key) && self.is_spread_thin(now - arrived) {
                 verdict = Verdict::Crowded;
@@ -204,7 +204,10 @@ impl Pacer {
             }
             let slack = backlog.slack(now);
             drop(state);
-            now = if verdict == Verdict::Held { member.pause(now, &outlook) } else { await_room(now - arrived, slack) };
+            now = match verdict {
+                Verdict::Held => member.pause(now, &outlook),
+                _ => await_room(now - arrived, slack, outlook.just_in_time),
+            };
         }
     }
 
@@ -295,12 +298,12 @@ impl Pacer {
 }
 
 /// Waits a little for a crowded stream, which will not run dry within `slack`. Gives the time.
-fn await_room(waited: u64, slack: u64) -> u64 {
+fn await_room(waited: u64, slack: u64, just_in_time: bool) -> u64 {
     /// No sleep is as short as a small kernel.
     const SPIN: u64 = 30 * MICROSECOND;
     match slack {
         pace::TICK.. => std::thread::sleep(Duration::from_nanos(slack)),
-        _ if waited < SPIN => std::thread::yield_now(),
+        _ if waited < SPIN || just_in_time && slack > 0 => std::thread::yield_now(),
         _ => std::thread::sleep(Duration::from_nanos((waited / 4).min(pace::TICK))),
     }
     pace::now()
