@@ -19,6 +19,25 @@ pub struct Card {
     pub used: u64,
 }
 
+/// What runs on a card. A figure that the driver does not give is `None`.
+#[derive(Clone, Debug, Default)]
+pub struct Activity {
+    /// The percentage of recent time in which a kernel was running.
+    pub busy: Option<f64>,
+    /// In the order of their PIDs. Inside a container the list may be empty, or hold the host's PIDs.
+    pub processes: Vec<ProcessUse>,
+}
+
+/// One process's use of one card.
+#[derive(Clone, Copy, Debug)]
+pub struct ProcessUse {
+    pub pid: u32,
+    /// In bytes.
+    pub memory: Option<u64>,
+    /// In percent.
+    pub busy: Option<f64>,
+}
+
 /// The answer to a memory query, in bytes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Memory {

@@ -12,6 +12,9 @@ pub const FAULTS: &str = "GPUSLICE_SIM_FAULTS";
 pub const CARD_BYTES: u64 = 16 << 30;
 /// Stands for every way of taking device memory that has no request of its own on a real card.
 pub const UNSEEN_MEMORY: u32 = 0xFFFF;
+/// A control request that only the simulated kernel driver knows. It fills its parameters with a PID and a size in KiB
+/// for each process that holds memory on the card, and leaves the rest as it was.
+pub const LIST_PROCESSES: u32 = 0xFFFF_0001;
 
 pub fn card_count() -> u32 {
     std::env::var(CARDS).ok().and_then(|count| count.trim().parse().ok()).map_or(2, |count: u32| count.min(32))

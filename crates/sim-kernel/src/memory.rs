@@ -3,7 +3,10 @@
 //!
 //! A block is a locked range of the control file, as long as the block is large. Each holder has its own lock on the
 //! range, so the block is gone when its last holder is, however that one ends.
+//!
+//! Each client also locks a tally, a range as long as all its blocks on a card. That is how NVML lists processes.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::fd::BorrowedFd;
@@ -16,6 +19,10 @@ use crate::CONTROL_FILE;
 const GRANULE: u64 = 64 << 10;
 const ID_SHIFT: u32 = 24;
 const CARD_SHIFT: u32 = 56;
+/// Above the blocks of all cards, and below the ledger's locks.
+const TALLIES: u64 = 1 << 61;
+/// A client's handle is its PID, and then these bits to tell it from the process's other clients.
+pub const CLIENT_BITS: u32 = 8;
 
 #[derive(Clone, PartialEq, Eq)]
 pub struct Block(Range<u64>);
@@ -25,10 +32,34 @@ fn observer() -> Option<File> {
     File::open(&CONTROL_FILE.as_ref()?.0).ok()
 }
 
+/// The blocks of a card for a base of 0, or its tallies.
+fn locked(base: u64, card: u32) -> Vec<Range<u64>> {
+    let start = base + Block::start(card, 0);
+    observer().and_then(|file| locks::all_held(file, start..start + (1 << CARD_SHIFT)).ok()).unwrap_or_default()
+}
+
 pub fn free_bytes(card: u32) -> u64 {
-    let all = u64::from(card) << CARD_SHIFT..u64::from(card + 1) << CARD_SHIFT;
-    let blocks = observer().and_then(|file| locks::all_held(file, all).ok()).unwrap_or_default();
-    CARD_BYTES.saturating_sub(blocks.iter().map(|block| (block.end - block.start) * GRANULE).sum())
+    CARD_BYTES.saturating_sub(locked(0, card).iter().map(|block| (block.end - block.start) * GRANULE).sum())
+}
+
+pub fn set_tally<'a>(holder: BorrowedFd<'_>, card: u32, client: u32, blocks: impl Iterator<Item = &'a Block>) {
+    let start = TALLIES + Block::start(card, client);
+    let end = start + blocks.map(|block| block.0.end - block.0.start).sum::<u64>();
+    // To the kernel, an empty range is one without end.
+    if end > start {
+        let _ = locks::take(holder, Mode::Shared, start..end);
+    }
+    let _ = locks::release(holder, end..start + (1 << ID_SHIFT));
+}
+
+/// The bytes that each process holds, by PID.
+pub fn processes(card: u32) -> BTreeMap<u32, u64> {
+    let mut held = BTreeMap::new();
+    for tally in locked(TALLIES, card) {
+        let client = (tally.start >> ID_SHIFT) as u32;
+        *held.entry(client >> CLIENT_BITS).or_default() += (tally.end - tally.start) * GRANULE;
+    }
+    held
 }
 
 impl Block {

@@ -12,7 +12,7 @@ use gpuslice_driver::simulated::{self, CARD_BYTES, UNSEEN_MEMORY};
 use rustix::fs::{SeekFrom, seek};
 
 use crate::control_descriptor;
-use crate::memory::{self, Block};
+use crate::memory::{self, Block, CLIENT_BITS};
 
 const PAGE: u64 = 2 << 20;
 
@@ -62,14 +62,22 @@ impl Kernel<'_> {
         if object.block.as_ref().is_some_and(|block| !block.hold(self.control)) {
             return Err(NO_MEMORY);
         }
+        let grown = object.block.is_some().then_some(object.card);
         self.objects.insert((client, handle), object);
+        grown.inspect(|&card| self.tally(client, card));
         Ok(())
+    }
+
+    fn tally(&self, client: u32, card: u32) {
+        let of_client = self.objects.range((client, 0)..=(client, u32::MAX)).map(|(_, object)| object);
+        let blocks = of_client.filter(|object| object.card == card).filter_map(|object| object.block.as_ref());
+        memory::set_tally(self.control, card, client, blocks);
     }
 
     fn alloc(&mut self, asked: AllocLong, argument: Argument) -> Outcome {
         if class::CLIENTS.contains(&asked.class) {
             static CLIENTS: AtomicU32 = AtomicU32::new(0);
-            let client = std::process::id() << 8 | (CLIENTS.fetch_add(1, Relaxed) % 256);
+            let client = std::process::id() << CLIENT_BITS | (CLIENTS.fetch_add(1, Relaxed) % (1 << CLIENT_BITS));
             argument.skip(offset_of!(AllocLong, handle)).write(client);
             return self.insert(client, client, Object { parent: 0, card: 0, block: None });
         }
@@ -101,10 +109,11 @@ impl Kernel<'_> {
         while let Some(handle) = pending.pop() {
             let of_client = self.objects.range((asked.client, 0)..=(asked.client, u32::MAX));
             pending.extend(of_client.filter(|(_, object)| object.parent == handle).map(|(&(_, child), _)| child));
-            if let Some(block) = self.objects.remove(&(asked.client, handle)).and_then(|object| object.block)
-                && !self.objects.values().any(|other| other.block.as_ref() == Some(&block))
-            {
-                block.release(self.control);
+            if let Some(Object { card, block: Some(block), .. }) = self.objects.remove(&(asked.client, handle)) {
+                self.tally(asked.client, card);
+                if !self.objects.values().any(|other| other.block.as_ref() == Some(&block)) {
+                    block.release(self.control);
+                }
             }
         }
         Ok(())
@@ -131,6 +140,12 @@ impl Kernel<'_> {
                     let FbEntry { index, .. } = at.read().ok_or(INVALID_ARGUMENT)?;
                     let bytes = if fb::FREES.contains(&index) { memory::free_bytes(card) } else { CARD_BYTES };
                     at.write(FbEntry { index, value: (bytes >> 10) as u32 });
+                }
+            }
+            simulated::LIST_PROCESSES => {
+                for (at, (pid, bytes)) in params.array::<u64>(usize::MAX).zip(memory::processes(card)) {
+                    at.write(pid);
+                    at.skip(size_of::<u32>()).write((bytes >> 10) as u32);
                 }
             }
             control::EXPORT_MANY => {

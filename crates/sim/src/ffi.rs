@@ -14,6 +14,11 @@ impl<T> Out<T> {
         (!self.0.is_null()).then(|| unsafe { self.0.write_unaligned(value) }).ok_or(INVALID)
     }
 
+    /// The call's contract says how much room there is.
+    pub fn set_all(&self, values: impl IntoIterator<Item = T>) -> Result<(), i32> {
+        values.into_iter().enumerate().try_for_each(|(at, value)| Out(self.0.wrapping_add(at)).set(value))
+    }
+
     pub fn replace(&self, value: T) -> Result<T, i32> {
         // SAFETY: the C caller passes null, or a `T` that can be read and written.
         (!self.0.is_null()).then(|| unsafe { self.0.replace(value) }).ok_or(INVALID)
@@ -23,8 +28,7 @@ impl<T> Out<T> {
 impl Out<u8> {
     /// Cuts the text short if it does not fit.
     pub fn set_text(&self, capacity: usize, text: &str) -> Result<(), i32> {
-        let bytes = text.bytes().take(capacity.checked_sub(1).ok_or(INVALID)?).chain([0]);
-        bytes.enumerate().try_for_each(|(at, byte)| Out(self.0.wrapping_add(at)).set(byte))
+        self.set_all(text.bytes().take(capacity.checked_sub(1).ok_or(INVALID)?).chain([0]))
     }
 }
 

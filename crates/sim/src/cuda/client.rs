@@ -134,6 +134,12 @@ impl Card {
         Ok(Memory { total: u64::from(total) << 10, free: u64::from(free) << 10 })
     }
 
+    /// The PID of each process that holds memory on the card, and how many bytes.
+    pub fn processes(&self) -> Outcome<Vec<(u32, u64)>> {
+        let list = self.device.client.control(self.subdevice.handle, simulated::LIST_PROCESSES, [[0u32; 2]; 2048])?;
+        Ok(list.iter().take_while(|[pid, _]| *pid != 0).map(|&[pid, size]| (pid, u64::from(size) << 10)).collect())
+    }
+
     /// An object of a memory class, or of a class that takes no parameters.
     pub fn alloc(&self, class: u32, size: u64) -> Outcome<Object> {
         let hidden = class == class::DEVICE_MEMORY && simulated::fault("no-device-files").is_some();

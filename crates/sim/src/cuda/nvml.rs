@@ -1,10 +1,11 @@
-//! The part of NVML that names cards and tells their memory. The handle of a card is its index, plus one.
+//! The part of NVML that names cards and tells their use. The handle of a card is its index, plus one.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpuslice_driver::cuda::abi::Handle;
 use gpuslice_driver::cuda::nvml::{
-    DRIVER_NOT_LOADED, INVALID_ARGUMENT, MemoryInfo, MemoryInfoV2, NOT_SUPPORTED, UNINITIALIZED,
+    DRIVER_NOT_LOADED, INSUFFICIENT_SIZE, INVALID_ARGUMENT, MemoryInfo, MemoryInfoV2, NOT_FOUND, NOT_SUPPORTED,
+    ProcessInfo, ProcessSample, UNINITIALIZED, Utilization,
 };
 use gpuslice_driver::cuda::uuid_text;
 use gpuslice_driver::{Memory, simulated};
@@ -31,7 +32,7 @@ macro_rules! nvml {
     )*};
 }
 
-fn with_card(handle: Handle, answer: impl FnOnce(&Card) -> Result<(), i32>) -> Result<(), i32> {
+fn with_card<T>(handle: Handle, answer: impl FnOnce(&Card) -> Result<T, i32>) -> Result<T, i32> {
     match &*open() {
         (_, 0) => Err(UNINITIALIZED),
         (cards, _) => cards.get(handle.wrapping_sub(1)).and_then(|card| answer(card).ok()).ok_or(INVALID_ARGUMENT),
@@ -41,6 +42,24 @@ fn with_card(handle: Handle, answer: impl FnOnce(&Card) -> Result<(), i32>) -> R
 fn with_memory(handle: Handle, answer: impl FnOnce(Memory) -> Result<(), i32>) -> Result<(), i32> {
     simulated::fault("unified-memory")
         .map_or_else(|| with_card(handle, |card| answer(card.memory()?)), |_| Err(NOT_SUPPORTED))
+}
+
+fn processes(handle: Handle) -> Result<Vec<(u32, u64)>, i32> {
+    let offset = simulated::fault("host-pids").unwrap_or(0) as u32;
+    Ok(with_card(handle, Card::processes)?.into_iter().map(|(pid, bytes)| (pid.wrapping_add(offset), bytes)).collect())
+}
+
+/// The simulator does not measure it, so it has a figure only if one is given.
+fn utilization() -> Result<u32, i32> {
+    simulated::fault("utilization").map(|percent| percent as u32).ok_or(NOT_SUPPORTED)
+}
+
+/// `count` is the room on entry, and the length of the list on return.
+fn give_list<T>(list: Vec<T>, count: Out<u32>, entries: Out<T>) -> Result<(), i32> {
+    if count.replace(list.len() as u32).or(Err(INVALID_ARGUMENT))? < list.len() as u32 {
+        return Err(INSUFFICIENT_SIZE);
+    }
+    entries.set_all(list).or(Err(INVALID_ARGUMENT))
 }
 
 nvml! {
@@ -72,6 +91,26 @@ nvml! {
         let used = total.wrapping_sub(free);
         info.set(MemoryInfoV2 { version: MemoryInfoV2::VERSION, total, reserved: 0, free, used })
     });
+    nvmlDeviceGetComputeRunningProcesses_v3(card: Handle, count: Out<u32>, entries: Out<ProcessInfo>) => {
+        let entry = |(pid, memory)| ProcessInfo { pid, memory, mig_instances: [u32::MAX; 2] };
+        give_list(processes(card)?.into_iter().map(entry).collect(), count, entries)
+    };
+    nvmlDeviceGetGraphicsRunningProcesses_v3(card: Handle, count: Out<u32>, entries: Out<ProcessInfo>) => {
+        with_card(card, |_| give_list(Vec::new(), count, entries))
+    };
+    nvmlDeviceGetUtilizationRates(card: Handle, rates: Out<Utilization>) => {
+        let gpu = utilization()?;
+        with_card(card, |_| rates.set(Utilization { gpu, memory: 0 }))
+    };
+    nvmlDeviceGetProcessUtilization(card: Handle, entries: Out<ProcessSample>, count: Out<u32>, since: u64) => {
+        let (sm, processes) = (utilization()?, processes(card)?);
+        if sm == 0 || processes.is_empty() {
+            return Err(NOT_FOUND);
+        }
+        let sm = sm / processes.len() as u32;
+        let entry = |(pid, _)| ProcessSample { pid, time: since.saturating_add(1), sm, other_engines: [0; 3] };
+        give_list(processes.into_iter().map(entry).collect(), count, entries)
+    };
 }
 
 fn initialise() -> Result<(), i32> {
