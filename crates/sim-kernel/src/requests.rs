@@ -15,6 +15,8 @@ use crate::control_descriptor;
 use crate::memory::{self, Block, CLIENT_BITS};
 
 const PAGE: u64 = 2 << 20;
+/// What the kernel driver takes for each context without being asked, as a real one does.
+const CONTEXT_BUFFERS: u64 = 6 << 20;
 
 struct Object {
     parent: u32,
@@ -85,6 +87,7 @@ impl Kernel<'_> {
             Object { parent: asked.parent, card: self.object(asked.client, asked.parent)?.card, block: None };
         // SAFETY: the simulated libraries state the size of the parameters that they pass.
         let params = unsafe { Argument::new(asked.params, asked.params_size as usize) };
+        let id = simulated::block_id(asked.client, asked.handle);
         match asked.class {
             class::DEVICE => {
                 object.card = params.read().filter(|&card| card < simulated::card_count()).ok_or(INVALID_ARGUMENT)?;
@@ -92,10 +95,10 @@ impl Kernel<'_> {
             class::DEVICE_MEMORY | UNSEEN_MEMORY => {
                 let wanted: MemoryParams = params.read().ok_or(INVALID_ARGUMENT)?;
                 let size = wanted.size.checked_next_multiple_of(PAGE).ok_or(NO_MEMORY)?;
-                let id = simulated::block_id(asked.client, asked.handle);
                 object.block = Some(Block::new(object.card, id, size).ok_or(NO_MEMORY)?);
                 params.write(MemoryParams { size, ..wanted });
             }
+            class::CONTEXT_SHARE => object.block = Some(Block::new(object.card, id, CONTEXT_BUFFERS).ok_or(NO_MEMORY)?),
             _ => {}
         }
         self.insert(asked.client, asked.handle, object)
