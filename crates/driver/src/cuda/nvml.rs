@@ -62,6 +62,9 @@ pub fn cards() -> Result<Vec<Card>, Error> {
     Session::open()?.each_card(Session::describe)?.into_iter().collect()
 }
 
+/// A card that has failed does not hide the others.
+pub type PerCard<T> = Vec<Result<T, Error>>;
+
 /// NVML, kept initialised. Starting it takes far longer than asking it.
 pub struct Session {
     library: Library,
@@ -76,13 +79,13 @@ impl Session {
         Ok(Self { library })
     }
 
-    /// Each card and what runs on it now. A card that has failed does not hide the others.
-    pub fn survey(&self) -> Result<Vec<Result<(Card, Activity), Error>>, Error> {
+    /// Each card and what runs on it now.
+    pub fn survey(&self) -> Result<PerCard<(Card, Activity)>, Error> {
         self.each_card(|session, card| Ok((session.describe(card)?, session.activity(card))))
     }
 
     /// Leaves out the cards that this process may not use.
-    fn each_card<T>(&self, ask: fn(&Self, Handle) -> Result<T, Error>) -> Result<Vec<Result<T, Error>>, Error> {
+    fn each_card<T>(&self, ask: fn(&Self, Handle) -> Result<T, Error>) -> Result<PerCard<T>, Error> {
         let mut count = 0;
         // SAFETY: the signature is NVML's, and `count` is a live local.
         unsafe { call!(self.library, nvmlDeviceGetCount_v2(&mut count => *mut u32))? };
