@@ -9,6 +9,8 @@ mod failure;
 mod inventory;
 mod libraries;
 mod list;
+mod metrics;
+mod overview;
 mod program;
 mod queue;
 mod report;
@@ -17,6 +19,7 @@ mod set;
 mod setup;
 mod simulate;
 mod text;
+mod top;
 mod trial;
 
 use std::path::PathBuf;
@@ -48,6 +51,8 @@ enum Command {
     List(list::Options),
     Set(set::Options),
     Setup(setup::Options),
+    Top(top::Options),
+    Metrics(metrics::Options),
     Doctor(doctor::Options),
     Demo(demo::Options),
     /// Write out the libraries, to preload them in a container
@@ -69,6 +74,8 @@ fn execute(command: Command) -> Outcome {
         Command::List(options) => list::list(&options),
         Command::Set(options) => set::set(&options),
         Command::Setup(_) => setup::setup(),
+        Command::Top(options) => top::top(&options),
+        Command::Metrics(options) => metrics::metrics(&options),
         Command::Doctor(options) => doctor::doctor(&options),
         Command::Demo(options) => demo::demo(&options),
         Command::Libs { dir } => libraries::write_out(&dir),

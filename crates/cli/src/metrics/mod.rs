@@ -1,0 +1,60 @@
+//! `gpuslice metrics`: the cards and slices, for Prometheus.
+
+mod series;
+mod server;
+
+use std::io::{self, Write};
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+
+use crate::failure::{Failure, Outcome};
+use crate::overview::Watcher;
+use crate::simulate::{self, Vendor};
+
+/// Serve the use of cards and slices to Prometheus
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  gpuslice metrics
+  gpuslice metrics --listen 0.0.0.0:9477
+  gpuslice metrics --once | promtool check metrics")]
+pub struct Options {
+    /// The host and port to serve /metrics on; port 0 takes a free one
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9477")]
+    listen: String,
+    /// Print the metrics once, and serve nothing
+    #[arg(long, conflicts_with = "listen")]
+    once: bool,
+    /// Show simulated cards
+    #[arg(long, value_name = "VENDOR", ignore_case = true)]
+    simulate: Option<Vendor>,
+}
+
+pub fn metrics(options: &Options) -> Outcome {
+    options.simulate.map_or(Ok(()), simulate::enter)?;
+    let (mut watcher, mut reported) = (Watcher::default(), Vec::new());
+    let mut page = move || {
+        let overview = watcher.look()?;
+        // A fault that lasts is logged once. A log that has been closed must not stop the server.
+        let faults: Vec<_> = overview.faults().collect();
+        for fault in faults.iter().filter(|fault| !reported.contains(*fault)) {
+            let _ = writeln!(io::stderr(), "gpuslice: {fault}");
+        }
+        reported = faults;
+        Ok(series::encode(&overview))
+    };
+    if options.once {
+        return Ok(io::stdout().write_all(page()?.as_bytes())?);
+    }
+    let listener = listen(&options.listen)?;
+    // A state folder that cannot be used is better told now than to a scraper.
+    page()?;
+    writeln!(io::stdout(), "Serving http://{}{}", listener.local_addr()?, server::PATH)?;
+    Ok(server::serve(listener, page)?)
+}
+
+fn listen(address: &str) -> Outcome<TcpListener> {
+    let malformed = |why| Failure::usage(format!("the address {address:?} cannot be used: {why}; write HOST:PORT"));
+    let found: Vec<SocketAddr> = address.to_socket_addrs().map_err(malformed)?.collect();
+    TcpListener::bind(found.as_slice())
+        .map_err(|why| Failure::new(1, format!("cannot listen on {address:?}: {why}; give another with --listen")))
+}

@@ -1,0 +1,171 @@
+//! The machine at one moment, card by card: what the ledger and NVML tell, joined. `top` and `metrics` show it.
+
+mod processes;
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
+use std::rc::Rc;
+
+use gpuslice_driver::cuda::nvml::{PerCard, Session};
+use gpuslice_driver::{Activity, Card, Error, Uuid};
+use gpuslice_ledger::{CardUse, Name, Snapshot};
+
+use crate::failure::Outcome;
+use crate::{list, text};
+pub use processes::Process;
+
+pub struct Overview {
+    /// NVML's cards in its order, then those that only slices name.
+    pub cards: Vec<CardView>,
+    pub slices: Vec<Rc<Slice>>,
+    /// Why a card, or all of them, could not be asked.
+    pub driver_faults: Vec<String>,
+    /// Why each slice that is left out could not be read.
+    pub unreadable: Vec<String>,
+}
+
+pub struct Slice {
+    pub name: Name,
+    pub user: String,
+    pub state: Snapshot,
+}
+
+pub struct CardView {
+    pub uuid: Uuid,
+    /// Its index for `--device`, and its description, if NVML knows it.
+    pub known: Option<(usize, Card)>,
+    /// In percent.
+    pub busy: Option<f64>,
+    /// By name, with each nested slice after its parent.
+    pub tenants: Vec<Tenant>,
+    /// The processes that are in none of the slices.
+    pub outsiders: Vec<Process>,
+}
+
+/// One slice on one card.
+pub struct Tenant {
+    pub slice: Rc<Slice>,
+    card: usize,
+    /// How many slices it is within.
+    pub depth: usize,
+    /// In percent: the meter's figure, else NVML's for its processes.
+    pub compute: Option<f64>,
+    /// Without those of the slices within it.
+    pub processes: Vec<Process>,
+}
+
+impl Overview {
+    /// What is missing from it and why, a printable line each.
+    pub fn faults(&self) -> impl Iterator<Item = String> {
+        self.driver_faults.iter().chain(&self.unreadable).map(|fault| text::printable(fault))
+    }
+}
+
+impl Tenant {
+    pub fn usage(&self) -> &CardUse {
+        &self.slice.state.cards[self.card]
+    }
+}
+
+impl CardView {
+    /// Unless NVML has no figures for its memory.
+    pub fn measured(&self) -> Option<&Card> {
+        self.known.as_ref().map(|(_, card)| card).filter(|card| card.memory.total > 0)
+    }
+
+    /// Their figures include those of the slices within them.
+    pub fn outermost(&self) -> impl Iterator<Item = &Tenant> {
+        self.tenants.iter().filter(|tenant| tenant.depth == 0)
+    }
+
+    /// The bytes that no slice accounts for. They do not depend on NVML's list of processes, which a container hides.
+    pub fn outside(&self) -> Option<u64> {
+        let used = self.measured()?.used;
+        Some(self.outermost().fold(used, |rest, tenant| rest.saturating_sub(tenant.usage().memory_used)))
+    }
+}
+
+/// The sum of their compute, if there are any and it is known for each.
+pub fn compute_of<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Option<f64> {
+    let sum = processes.into_iter().map(|process| process.usage.busy).reduce(|sum, next| Some(sum? + next?));
+    sum.flatten().map(|sum| sum.min(100.0))
+}
+
+/// Keeps what is slow to get from one look to the next.
+#[derive(Default)]
+pub struct Watcher {
+    nvml: Option<Session>,
+    users: HashMap<u32, String>,
+}
+
+impl Watcher {
+    pub fn look(&mut self) -> Outcome<Overview> {
+        let unreadable = RefCell::new(Vec::new());
+        let running = list::running(|error| unreadable.borrow_mut().push(error.to_string()))?;
+        let slice = |(name, state): (_, Snapshot)| Rc::new(Slice { name, user: self.user_name(state.owner), state });
+        let slices: Vec<_> = running.into_iter().map(slice).collect();
+
+        let (mut cards, mut driver_faults) = (Vec::new(), Vec::new());
+        let survey = self.survey().map_err(|error| driver_faults.push(format!("no figures for the cards: {error}")));
+        for (index, answer) in survey.into_iter().flatten().enumerate() {
+            match answer {
+                Ok((card, activity)) => cards.push(join(card.uuid, Some((index, card)), activity, &slices)),
+                Err(error) => driver_faults.push(format!("no figures for card {index}: {error}")),
+            }
+        }
+        for uuid in slices.iter().flat_map(|slice| &slice.state.cards).map(|card| card.uuid) {
+            if cards.iter().all(|card| card.uuid != uuid) {
+                cards.push(join(uuid, None, Activity::default(), &slices));
+            }
+        }
+        Ok(Overview { cards, slices, driver_faults, unreadable: unreadable.into_inner() })
+    }
+
+    /// Each name is looked up once, since that may ask a server.
+    pub fn user_name(&mut self, user: u32) -> String {
+        self.users.entry(user).or_insert_with(|| text::user_name(user)).clone()
+    }
+
+    /// A session that fails is dropped, so a driver that is loaded later is found.
+    fn survey(&mut self) -> Result<PerCard<(Card, Activity)>, Error> {
+        let session = self.nvml.take().map_or_else(Session::open, Ok)?;
+        session.survey().inspect(|_| self.nvml = Some(session))
+    }
+}
+
+fn join(uuid: Uuid, known: Option<(usize, Card)>, activity: Activity, slices: &[Rc<Slice>]) -> CardView {
+    let mut tenants = tenants_of(uuid, slices);
+    let outsiders = processes::place(activity.processes, &mut tenants);
+    for at in 0..tenants.len() {
+        let within = tenants[at + 1..].iter().take_while(|other| other.depth > tenants[at].depth);
+        let processes = within.chain([&tenants[at]]).flat_map(|tenant| &tenant.processes);
+        tenants[at].compute = tenants[at].usage().compute_used.or_else(|| compute_of(processes));
+    }
+    CardView { uuid, known, busy: activity.busy, tenants, outsiders }
+}
+
+fn tenants_of(card: Uuid, slices: &[Rc<Slice>]) -> Vec<Tenant> {
+    let position = |slice: &Slice| slice.state.cards.iter().position(|usage| usage.uuid == card);
+    let present: Vec<_> = slices.iter().filter_map(|slice| Some((slice, position(slice)?))).collect();
+    let parents: BTreeMap<_, _> = present.iter().map(|(slice, _)| (&slice.name, slice.state.parent.as_ref())).collect();
+    // Outermost first. The files are untrusted, and could name each other as parents.
+    let lineage = |name| {
+        let mut names = vec![name];
+        while let Some(parent) =
+            parents[names[0]].filter(|parent| parents.contains_key(parent) && !names.contains(parent))
+        {
+            names.insert(0, parent);
+        }
+        names
+    };
+    let mut ranked: Vec<_> = present.iter().map(|&(slice, card)| (lineage(&slice.name), slice, card)).collect();
+    ranked.sort_by(|one, other| one.0.cmp(&other.0));
+    let tenant = |(lineage, slice, card): (Vec<_>, &Rc<Slice>, _)| Tenant {
+        slice: slice.clone(),
+        card,
+        depth: lineage.len() - 1,
+        compute: None,
+        processes: Vec::new(),
+    };
+    ranked.into_iter().map(tenant).collect()
+}
