@@ -6,6 +6,7 @@ mod any_card {
     pub mod compute;
     mod conformance;
     mod memory;
+    mod monitoring;
     mod reach;
 }
 mod bad_input;
@@ -14,5 +15,7 @@ mod commands;
 mod containers;
 mod crashes;
 mod guest;
+mod metrics;
 mod replay;
 mod support;
+mod top;
