@@ -66,11 +66,13 @@ def calls(bare: Tool, tools: list[Tool]) -> None:
     everyone = [bare, *tools]
     quota = [json.loads(output(tool.wrap([program], memory=QUOTA_MIB))) for tool in everyone]
     capped = [json.loads(output(tool.wrap([program], memory=QUOTA_MIB, cap=90))) for tool in everyone]
+    alone = [json.loads(output(tool.wrap([program], cap=100))) for tool in everyone]
     heading("call", "bare", *(f"{tool.name} adds" for tool in tools))
     for label, results, key in [
         ("allocate and free 256 B, 100 live", quota, "100 live"),
         ("allocate and free 256 B, 10,000 live", quota, "10000 live"),
         ("launch, quota only", quota, "launch"),
+        ("launch, metered with no cap", alone, "launch"),
         ("launch, cap of 90% not reached", capped, "launch"),
     ]:
         row(label, f"{results[0][key]} ns", *(f"{result[f'{key} added']} ns" for result in results[1:]))

@@ -154,6 +154,13 @@ impl<M> Backlog<M> {
         now <= self.launched_at + FLOOD_GAP
     }
 
+    /// Whether the launches of a flood may go unlisted for now. With a depth to keep, they must be known to be tiny.
+    #[inline]
+    pub fn may_coast(&self, key: u64, now: u64, outlook: &Outlook) -> bool {
+        let is_tiny = || self.cost(kind_of(key)) <= 2 * FLOOD_GAP && self.queued_cost < MILLISECOND;
+        outlook.unhindered && self.is_flood(now) && (outlook.depth.is_none() || is_tiny())
+    }
+
     /// Whether the next launch should be followed by a marker. Any launch may be.
     pub fn wants_marker(&self, key: u64, now: u64) -> bool {
         let (count, cost) = self.unmarked;

@@ -268,6 +268,8 @@ pub struct Outlook {
     pub awaits_turn: bool,
     /// The work that may wait behind a stream's running launch. `None` where time is only metered.
     pub depth: Option<u64>,
+    /// Whether the slice has no cap and nobody to yield to.
+    pub unhindered: bool,
     /// Whether a neighbour may need the card at any moment, so that one long launch must not queue behind another.
     pub just_in_time: bool,
     /// How long launches have been held.

@@ -113,8 +113,9 @@ pub fn is_second_copy() -> bool {
             (libc::dladdr(address, &mut info) != 0).then_some(info.dli_fbase)
         }
     };
-    // SAFETY: `RTLD_DEFAULT` is a valid handle.
-    let first = base(unsafe { crate::dlsym::native(libc::RTLD_DEFAULT, c"gpuslice_preloaded") });
+    // SAFETY: this is the handle of the program. With `RTLD_DEFAULT`, this library would find itself first.
+    let first =
+        base(unsafe { crate::dlsym::native(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY), c"gpuslice_preloaded") });
     first.is_some() && first != base(is_second_copy as *const c_void)
 }
 

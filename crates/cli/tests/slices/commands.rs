@@ -6,7 +6,7 @@ use std::process::Command;
 use insta::assert_snapshot;
 use serde_json::json;
 
-use crate::support::{CONTEXT, GIB, MIB, Machine, OUT_OF_MEMORY, Tenant, build, stdout};
+use crate::support::{CONTEXT, GIB, MIB, Machine, OUT_OF_MEMORY, Tenant, build, stdout, user_name};
 
 /// The command as it is on a machine with no simulator set up.
 fn unprepared(machine: &Machine, words: &str) -> Command {
@@ -16,7 +16,7 @@ fn unprepared(machine: &Machine, words: &str) -> Command {
 }
 
 /// `gpuslice run`, twice over.
-fn nested(machine: &Machine, outer: &str, inner: &str) -> Command {
+pub fn nested(machine: &Machine, outer: &str, inner: &str) -> Command {
     let mut command = machine.run(outer, build::gpuslice());
     command.arg("run").args(inner.split_whitespace()).arg("--").arg(build::tenant());
     command
@@ -63,7 +63,7 @@ fn list_shows_running_slices_only() {
         "memory_limit": 2 * GIB, "memory_used": 512 * MIB, "compute_limit": 30.0, "compute_used": 0.0,
         "memory_peak": 512 * MIB, "gpu_seconds": 0.0, "refusals": 0, "last_refusal": null,
     });
-    let user = stdout(Command::new("id").arg("-un")).trim().to_owned();
+    let user = user_name();
     let slice = json!({
         "name": "../a \"b\"", "user": user, "parent": null, "pids": [tenant.pid()], "cards": [card],
         "burst": false, "priority": "normal", "throttled_seconds": 0.0, "waited_seconds": 0.0,
@@ -154,7 +154,7 @@ fn demo_says_first_that_it_uses_the_simulator() {
 #[test]
 fn every_command_has_examples() {
     let machine = Machine::simulated();
-    for command in ["", "run", "list", "doctor", "demo", "libs"] {
+    for command in ["", "run", "list", "set", "setup", "top", "metrics", "doctor", "demo", "libs"] {
         let help = stdout(&mut machine.gpuslice(&format!("{command} --help")));
         assert!(
             help.split("Example").nth(1).is_some_and(|rest| rest.contains(&format!("gpuslice {command}"))),

@@ -2,7 +2,7 @@
 
 use std::os::unix::process::CommandExt;
 
-use crate::support::{CONTEXT, GIB, MIB, Machine, OUT_OF_MEMORY, Tenant, build, is_root};
+use crate::support::{CONTEXT, GIB, MIB, Machine, OUT_OF_MEMORY, Tenant, build, can_make_namespaces, is_root};
 
 const BOX: (&str, &str) = ("GPUSLICE_NAME", "box");
 
@@ -84,9 +84,8 @@ fn a_slice_made_inside_a_container_is_part_of_it() {
 #[test]
 fn the_users_of_a_container_meet_without_a_folder_being_named() {
     let namespaces = ["--mount", "--pid", "--fork", "--mount-proc"];
-    if !std::process::Command::new("unshare").args(namespaces).arg("true").output().is_ok_and(|it| it.status.success())
-    {
-        return eprintln!("skipped: this test needs the right to make namespaces");
+    if !can_make_namespaces() {
+        return;
     }
     let machine = Machine::simulated();
     // The second process starts once the first has replied twice. The first ends with the container.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 
-use crate::support::{CONTEXT, GIB, MIB, Machine, Tenant, build};
+use crate::support::{CONTEXT, GIB, MIB, Machine, Tenant, build, processor};
 
 fn member(machine: &Machine, name: &str, quota: &str) -> Tenant {
     let variables = [("GPUSLICE_NAME", name), ("GPUSLICE_MEMORY", quota), ("GPUSLICE_COMPUTE", "50%")];
@@ -19,6 +19,7 @@ fn all_must(tenants: &mut [Tenant], command: &str) {
 
 #[test]
 fn sixty_four_racing_processes_never_exceed_the_quota() {
+    let _alone = processor();
     let machine = Machine::simulated();
     let (room, counts) = (256 * MIB, machine.path().join("counts"));
     fs::write(&counts, [0; 24]).unwrap();
@@ -34,6 +35,7 @@ fn sixty_four_racing_processes_never_exceed_the_quota() {
 
 #[test]
 fn after_a_thousand_kills_nothing_stays_charged() {
+    let _alone = processor();
     let machine = Machine::simulated();
     let mut survivor = member(&machine, "storm", "1GiB");
     survivor.must("open 0");
@@ -79,6 +81,7 @@ fn a_stopped_process_blocks_nobody() {
 
 #[test]
 fn three_hundred_processes_in_fifty_slices_start_beside_stopped_ones() {
+    let _alone = processor();
     let machine = Machine::simulated();
     let mut stopped = member(&machine, "slice-0", "1GiB");
     stopped.send("open 1");

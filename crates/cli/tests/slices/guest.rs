@@ -81,6 +81,17 @@ fn output_to_a_closed_descriptor_does_not_reach_the_slice() {
 }
 
 #[test]
+fn a_file_that_takes_the_place_of_our_descriptors_is_not_written() {
+    let machine = Machine::simulated();
+    let (_neighbour, mut tenant) =
+        (machine.tenant("--device 0 --compute 9%"), machine.tenant("--device 0 --compute 90%"));
+    let own = machine.path().join("own");
+    tenant.must(&format!("hijack {}", own.display()));
+    tenant.must("work kernel 1000 100");
+    assert_eq!(std::fs::read(own).unwrap(), b"");
+}
+
+#[test]
 fn exit_from_a_signal_handler_does_not_hang() {
     let machine = Machine::simulated();
     for round in 0..40 {

@@ -7,15 +7,22 @@ mod any_card {
     mod conformance;
     mod memory;
     mod monitoring;
+    pub mod neighbours;
     mod reach;
 }
+mod admission;
 mod bad_input;
 mod cards;
 mod commands;
 mod containers;
 mod crashes;
 mod guest;
+mod hami;
 mod metrics;
 mod replay;
+mod report;
+mod set;
 mod support;
 mod top;
+mod turns;
+mod users;

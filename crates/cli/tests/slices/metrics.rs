@@ -4,39 +4,14 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
-use std::time::{Duration, Instant};
 
 use insta::assert_snapshot;
 use serde_json::{Value, json};
 
-use crate::support::{CONTEXT, GIB, MIB, Machine, OUT_OF_MEMORY, Tenant, build, stdout};
+use crate::support::{CONTEXT, DEADLINE, GIB, MIB, Machine, OUT_OF_MEMORY, Tenant, awaited, build, has_tool, stdout};
 
 /// Would end a label and add another, if it were not escaped.
 const AWKWARD_NAME: &str = r#"a",b="c\n} 1 # 模型\"#;
-/// Only so that a test that hangs fails.
-const DEADLINE: Duration = Duration::from_secs(60);
-
-/// Tries until it succeeds. The error says what was seen instead.
-#[track_caller]
-pub fn eventually<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
-    let start = Instant::now();
-    loop {
-        match attempt() {
-            Ok(found) => return found,
-            Err(seen) => assert!(start.elapsed() < DEADLINE, "it never came; last seen:\n{seen}"),
-        }
-        std::thread::sleep(Duration::from_millis(50));
-    }
-}
-
-pub fn has_tool(name: &str) -> bool {
-    let found = Command::new(name).arg("--help").output().is_ok();
-    if !found {
-        eprintln!("skipped: this test needs {name}");
-    }
-    found
-}
-
 /// The text of the metrics.
 pub struct Page(pub String);
 
@@ -93,7 +68,7 @@ impl Server {
             .stderr(File::create(&log).unwrap())
             .spawn();
         let mut server = Self { child: child.unwrap(), address: String::new() };
-        server.address = eventually(|| {
+        server.address = awaited(|| {
             let log = fs::read_to_string(&log).unwrap();
             let announced = log.split_once(r#""Listening on" address="#).filter(|_| log.contains("Server is ready"));
             announced.and_then(|(_, rest)| rest.split_whitespace().next().map(String::from)).ok_or(log)
@@ -118,7 +93,7 @@ impl Server {
 
     /// The first series that Prometheus has for a query, once it has one.
     fn query(&self, query: &str) -> Value {
-        eventually(|| {
+        awaited(|| {
             let mut command = Command::new("promtool");
             command.args(["query", "--format=json", "instant", &format!("http://{}", self.address), query]);
             let found: Value = serde_json::from_str(&stdout(command.env("NO_PROXY", "*"))).unwrap();

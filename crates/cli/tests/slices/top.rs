@@ -8,8 +8,7 @@ use insta::assert_snapshot;
 use rustix::process::{Pid, Signal, kill_process};
 use unicode_width::UnicodeWidthStr;
 
-use crate::metrics::{eventually, has_tool};
-use crate::support::{Machine, OUT_OF_MEMORY, Tenant, build, stdout};
+use crate::support::{Machine, OUT_OF_MEMORY, Tenant, awaited, build, has_tool, stdout};
 
 /// With single spaces between cells, and with the user's name and the tenants' PIDs masked.
 fn tidied(frame: &str, tenants: &[&Tenant]) -> String {
@@ -186,7 +185,7 @@ impl<'a> Terminal<'a> {
 
     #[track_caller]
     fn wait_until(&self, holds: impl Fn(&str) -> bool) -> String {
-        eventually(|| {
+        awaited(|| {
             let screen = self.order("capture-pane -p");
             if holds(&screen) { Ok(screen) } else { Err(screen) }
         })
@@ -228,7 +227,7 @@ fn it_ends_with_its_terminal_even_if_no_signal_tells_it() {
     let terminal = Terminal::open(&machine, 80, 24);
     let status = format!("/proc/{}/status", terminal.pid());
     drop(terminal);
-    eventually(|| fs::read_to_string(&status).map_or(Ok(()), Err));
+    awaited(|| fs::read_to_string(&status).map_or(Ok(()), Err));
 }
 
 #[test]
@@ -263,6 +262,7 @@ fn a_full_card_can_be_scrolled() {
         return;
     }
     let machine = Machine::simulated();
+    let _alone = crate::support::processor();
     let start = |at| Tenant::idle(&mut machine.run(&format!("--device 0 --name job-{at:03}"), build::tenant()));
     let mut tenants: Vec<_> = (0..256).map(start).collect();
     // More than NVML is first given room for.

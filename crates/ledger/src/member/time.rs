@@ -99,7 +99,8 @@ impl Member {
             Company::Urgent => Some(URGENT_HORIZON),
         };
         let just_in_time = seat.company() == Company::Urgent;
-        Outlook { debt, awaits_turn: !seat.is_clear(now), depth, just_in_time, ..Outlook::default() }
+        let unhindered = seat.company() == Company::Alone && balance.is_none();
+        Outlook { debt, awaits_turn: !seat.is_clear(now), depth, unhindered, just_in_time, ..Outlook::default() }
     }
 
     /// Asks for a launch on the stream `lane` of `card`. The asking is repeated for as long as the launch is held.

@@ -211,6 +211,10 @@ impl State {
         if standing.busy {
             self.busy_at = now;
         }
+        if passed > LONGEST_STEP {
+            // Its claim has lapsed, so it comes back as a newcomer.
+            self.marks -= Marks::PHASE;
+        }
         let waiting = self.marks.contains(Marks::WAITING);
         let kept_back =
             waiting && now > self.since + MAX_CREDIT / 2 || (waiting || standing.busy) && field.any(Marks::LATE);

@@ -212,3 +212,12 @@ fn a_damaged_board_breaks_no_cap_and_mends_itself() {
     world.run(SECOND);
     assert!(board.exists());
 }
+
+#[test]
+fn a_neighbour_that_is_resumed_is_owed_nothing() {
+    let mut world = crowd(26, &[50], Flags::BURST);
+    world.tenant(50, Flags::BURST, steps(MILLISECOND, 4));
+    world.run(SECOND);
+    world.stop_for(1, 4 * SECOND);
+    assert_near(&world.run(SECOND), &[50.0; 2], 10.0);
+}

@@ -277,6 +277,12 @@ impl World {
         }
     }
 
+    pub fn stop_for(&mut self, process: usize, length: u64) {
+        self.processes[process].life.end = self.now - START;
+        self.run(length);
+        self.processes[process].life.end = u64::MAX;
+    }
+
     pub fn now(&self) -> u64 {
         self.now
     }

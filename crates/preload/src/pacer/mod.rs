@@ -59,6 +59,9 @@ struct Lane {
     card: Uuid,
     /// The time of the last launch that was part of a flood.
     flooded_at: AtomicU64,
+    /// While set, launches are only counted. The sampler clears it when the flood ends, or may have to be held.
+    coasting: AtomicBool,
+    coasted: AtomicU64,
     /// Whether it has gone with its context.
     gone: AtomicBool,
     state: Mutex<LaneState>,
@@ -116,7 +119,13 @@ impl Pacer {
             launch();
             return Ok(());
         };
-        let (marker, admitted) = self.admit::<S>(member, &lane, work)?;
+        let (marker, admitted) = if lane.coasting.load(Relaxed) && !work.blocking {
+            // Not an atomic addition, which would double the cost. A count that is lost only ends the coasting.
+            lane.coasted.store(lane.coasted.load(Relaxed) + 1, Relaxed);
+            (None, 0)
+        } else {
+            self.admit::<S>(member, &lane, work)?
+        };
         let queued = launch();
         if let Some(marker) = marker {
             let state = &mut *lock(&lane.state);
@@ -147,6 +156,8 @@ impl Pacer {
                 context,
                 card,
                 flooded_at: 0.into(),
+                coasting: false.into(),
+                coasted: 0.into(),
                 gone: false.into(),
                 state: Mutex::default(),
             });
@@ -182,6 +193,8 @@ impl Pacer {
                 verdict = Verdict::Crowded;
             }
             if verdict == Verdict::Go || backlog.force(now) {
+                let coasts = backlog.may_coast(work.key, now, &outlook);
+                let limited = limited && !coasts;
                 let wanted = limited && backlog.wants_marker(work.key, now);
                 let marked = wanted || !S::is_shared(lane.stream) || self.is_capturing();
                 let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
@@ -192,7 +205,10 @@ impl Pacer {
                 match (marked, limited) {
                     (true, _) => {}
                     (false, true) => backlog.push(None, work.key, now),
-                    (false, false) => backlog.push_unlimited(now),
+                    (false, false) => {
+                        backlog.push_unlimited(now);
+                        lane.coasting.store(coasts, Relaxed);
+                    }
                 }
                 if work.blocking {
                     backlog.begin_blocking_call(now);

@@ -68,8 +68,9 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<
             return;
         }
         let (mut computing, mut least_slack) = (false, MAX_STRIDE);
+        let may_coast = member.outlook(now).unhindered && !pacer.is_capturing();
         lanes.retain_mut(|(lane, arrived)| {
-            let found = look::<S>(lane, may_query.is_ok());
+            let found = look::<S>(lane, may_query.is_ok(), may_coast);
             let arrived = std::mem::replace(arrived, u64::MAX);
             let activity = found.activity.map(|activity| Activity { since: activity.since.min(arrived), ..activity });
             let on_card = &mut cards.entry(lane.card).or_default().1;
@@ -96,15 +97,20 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<
     }
 }
 
-fn look<S: Streams>(lane: &Lane, may_query: bool) -> Finding {
-    let since = lane.flooded_at.load(Relaxed);
-    if pace::now() < since + 2 * FLOOD_GAP {
+fn look<S: Streams>(lane: &Lane, may_query: bool, may_coast: bool) -> Finding {
+    let (now, since) = (pace::now(), lane.flooded_at.load(Relaxed));
+    let coasts = may_coast && lane.coasted.swap(0, Relaxed) * 2 * FLOOD_GAP >= now.saturating_sub(since).max(1);
+    if coasts {
+        lane.flooded_at.store(now, Relaxed);
+    }
+    if coasts || now < since + 2 * FLOOD_GAP {
         // A query would say no more, and the flood would sleep on the locks that it takes.
         let activity = Some(Activity { since, stall: None, moving: true });
         return Finding { activity, in_flight: true, computing: true, slack: 0 };
     }
     let state = &mut *lock(&lane.state);
     let now = pace::now();
+    lane.coasting.store(false, Relaxed);
     if may_query {
         S::unobtrusively(|| state.backlog.settle(now, S::finished, || S::drained(lane.context, lane.stream)));
     }

@@ -135,3 +135,18 @@ fn a_quota_too_small_for_a_context_is_named() {
         "78 gpuslice: a quota of 66MiB is too small for one context on this card; give it 1GiB or more"
     );
 }
+
+#[test]
+fn two_halves_of_a_card_are_admitted_and_a_third_slice_is_not() {
+    let machine = Machine::any();
+    let _halves = [(); 2].map(|()| machine.tenant("--device 0 --memory 50%"));
+    assert!(machine.refusal(&mut machine.run("--device 0 --memory 1GiB", "true")).starts_with("75 "));
+}
+
+#[test]
+fn what_a_program_in_no_slice_holds_is_not_promised() {
+    let machine = Machine::any();
+    let mut outsider = Tenant::open(&mut machine.bare(build::tenant()));
+    outsider.must("take plain 2048");
+    assert!(machine.refusal(&mut machine.run("--device 0 --memory 98%", "true")).contains("in no slice use 2."));
+}

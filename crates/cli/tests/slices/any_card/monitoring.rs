@@ -1,7 +1,7 @@
 //! What `top` and `metrics` take from NVML.
 
-use crate::metrics::{Page, eventually};
-use crate::support::{MIB, Machine, Tenant, build, stdout};
+use crate::metrics::Page;
+use crate::support::{MIB, Machine, Tenant, awaited, build, stdout};
 
 #[test]
 fn memory_outside_slices_is_told_from_that_inside() {
@@ -32,6 +32,6 @@ fn a_card_that_is_kept_busy_shows_as_busy() {
         command
     };
     let busy = || Page(stdout(&mut command("metrics --once"))).first_card("card_busy_ratio");
-    eventually(|| busy().filter(|ratio| (0.8..=1.0).contains(ratio)).ok_or_else(|| stdout(&mut command("top"))));
+    awaited(|| busy().filter(|ratio| (0.8..=1.0).contains(ratio)).ok_or_else(|| stdout(&mut command("top"))));
     eprintln!("{}", stdout(&mut command("top")));
 }

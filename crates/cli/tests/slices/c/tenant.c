@@ -42,6 +42,13 @@ static int open_card(int ordinal) {
 
 static void exit_with_seven(int number) { exit(7); }
 
+// Puts a file of its own in the place of each descriptor that gpuslice may have.
+static int take_over_descriptors(const char* path) {
+  int own = open(path, O_RDWR | O_CREAT, 0600);
+  for (int number = 100; number < 120; number++) dup2(own, number);
+  return own < 0;
+}
+
 static int describe_cards(void) {
   int count;
   TRY(cu(Init)(0));
@@ -76,6 +83,9 @@ static int obey(const char* line) {
   if (IS(verb, "launch")) return launch(word, a * MS);
   if (IS(verb, "sync")) return synchronize();
   if (IS(verb, "busy")) return keep_busy(word, a * 1000, b, c);
+  if (IS(verb, "work")) return work_for(word, a * 1000, b * MS);
+  if (IS(verb, "serve")) return serve();
+  if (IS(verb, "hijack")) return take_over_descriptors(word);
   if (IS(verb, "order")) return order_by_event();
   if (IS(verb, "capture")) return capture_beside_work(a);
   if (IS(verb, "rendezvous")) return rendezvous(word, a);

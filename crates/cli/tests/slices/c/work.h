@@ -92,6 +92,29 @@ static int keep_busy(const char* entry, u64 length, u64 count, u64 batch) {
   return SAY("%lu", 100 * length * count / (now() - start)), 0;
 }
 
+// The same for a time, with four launches to a batch.
+static int work_for(const char* entry, u64 length, u64 time) {
+  u64 start = now(), count = 0;
+  while (now() - start < time) TRY(launch(entry, length) ?: ++count % 4 ? 0 : synchronize());
+  TRY(synchronize());
+  return SAY("%lu", 100 * length * count / (now() - start)), 0;
+}
+
+// Replies with the median time in µs of 2 ms requests that come at random.
+static int serve(void) {
+  u64 times[41];
+  for (int count = 0; count < 41; count++) {
+    usleep(2000 + rand() % 20000);
+    u64 start = now();
+    TRY(launch("kernel", 2 * MS) ?: synchronize());
+    u64 time = now() - start;
+    int at = count;
+    for (; at && times[at - 1] > time; at--) times[at] = times[at - 1];
+    times[at] = time;
+  }
+  return SAY("%lu", times[20] / 1000), 0;
+}
+
 // Replies with the status of an event behind a 50 ms kernel, its time in ms, and a word that two streams set in order.
 static int order_by_event(void) {
   u64 start, end, first, second;
@@ -133,7 +156,7 @@ static int rendezvous(const char* between_on, u64 between) {
 
 // One of two ranks that work, then wait for each other in the memory last taken. Replies with the number of meetings.
 static int be_rank(u64 rank, u64 rounds) {
-  unsigned seen[1024];
+  static unsigned seen[4 * 1024];
   u64 base = latest()->handle, met = 0;
   TRY(furnish(here));
   for (u64 round = 0; round < rounds; round++) {

@@ -8,6 +8,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -95,16 +97,20 @@ impl Machine {
         serde_json::from_str(&stdout(&mut self.gpuslice("list --json"))).unwrap()
     }
 
+    pub fn slice(&self, name: &str) -> Value {
+        self.list().into_iter().find(|slice| slice["name"] == name).expect("the slice is listed")
+    }
+
     /// What `list` shows as used on each card of a slice.
     pub fn used(&self, name: &str) -> Vec<u64> {
-        let slice = self.list().into_iter().find(|slice| slice["name"] == name).expect("the slice is listed");
-        slice["cards"].as_array().unwrap().iter().map(|card| card["memory_used"].as_u64().unwrap()).collect()
+        self.slice(name)["cards"].as_array().unwrap().iter().map(|card| card["memory_used"].as_u64().unwrap()).collect()
     }
 
     /// The exit status and the one line of a command that must refuse.
     pub fn refusal(&self, command: &mut Command) -> String {
         let Output { status, stderr, .. } = command.output().unwrap();
         let message = String::from_utf8(stderr).unwrap().replace(self.path().to_str().unwrap(), "[DIR]");
+        let message = message.replace(&format!(" of {} has", user_name()), " of [USER] has");
         assert_eq!(message.lines().count(), 1, "{status}: {message}");
         format!("{} {}", status.code().unwrap(), message.trim_end())
     }
@@ -129,4 +135,52 @@ pub fn is_root() -> bool {
         eprintln!("skipped: this test needs root");
     }
     root
+}
+
+pub fn can_make_namespaces() -> bool {
+    let tried = Command::new("unshare").args(["--mount", "--pid", "--fork", "--mount-proc", "true"]).output();
+    let can = tried.is_ok_and(|it| it.status.success());
+    if !can {
+        eprintln!("skipped: this test needs the right to make namespaces");
+    }
+    can
+}
+
+pub fn user_name() -> String {
+    stdout(Command::new("id").arg("-un")).trim().into()
+}
+
+/// Keeps the tests that load the processor apart from those that compare throughputs.
+pub fn processor() -> MutexGuard<'static, ()> {
+    static PROCESSOR: Mutex<()> = Mutex::new(());
+    PROCESSOR.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Only so that a test that hangs fails.
+pub const DEADLINE: Duration = Duration::from_secs(60);
+
+/// Tries until it succeeds. The error says what was seen instead.
+#[track_caller]
+pub fn awaited<T>(mut attempt: impl FnMut() -> Result<T, String>) -> T {
+    let start = Instant::now();
+    loop {
+        match attempt() {
+            Ok(found) => return found,
+            Err(seen) => assert!(start.elapsed() < DEADLINE, "it never came; last seen:\n{seen}"),
+        }
+        std::thread::sleep(Duration::from_millis(50));
+    }
+}
+
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    awaited(|| condition().then_some(()).ok_or_else(String::new));
+}
+
+pub fn has_tool(name: &str) -> bool {
+    let found = Command::new(name).arg("--help").output().is_ok();
+    if !found {
+        eprintln!("skipped: this test needs {name}");
+    }
+    found
 }
