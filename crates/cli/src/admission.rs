@@ -40,7 +40,7 @@ pub fn objection(
 ) -> Option<String> {
     cards.iter().find_map(|card| {
         let mut page = books.page(card);
-        page.claims.retain(|claim| count(claim.slice));
+        page.keep(&count);
         page.objection(needs.map_or(0, |quota| quota.bytes(card.memory.total)))
     })
 }
@@ -55,7 +55,7 @@ impl Application {
         if !wait {
             let remedy =
                 if self.needs.is_some() { "ask for less, or use --wait or --overcommit" } else { "use --wait" };
-            return self.decide(&create)?.map_err(|why| Failure::no_room(format!("{why}; {remedy}")));
+            return self.decide(&create, None)?.map_err(|why| Failure::no_room(format!("{why}; {remedy}")));
         }
         let folder = Folder::chosen().create()?;
         let cards = self.wish.candidates.iter().map(|card| card.uuid).collect();
@@ -63,7 +63,7 @@ impl Application {
         let told = std::sync::Once::new();
         loop {
             let why = match ticket.ahead().map_err(Error::storage(&folder))? {
-                0 => match self.decide(&create)? {
+                0 => match self.decide(&create, Some(&ticket))? {
                     Ok(slice) => return Ok(slice),
                     Err(why) => why,
                 },
@@ -74,10 +74,15 @@ impl Application {
         }
     }
 
-    fn decide(&mut self, create: &impl Fn(&[Card]) -> Outcome<Slice>) -> Outcome<Result<Slice, String>> {
+    fn decide(
+        &mut self,
+        create: &impl Fn(&[Card]) -> Outcome<Slice>,
+        ticket: Option<&Ticket>,
+    ) -> Outcome<Result<Slice, String>> {
         let (start, mut second_thoughts) = (Instant::now(), 2);
         loop {
-            match self.apply(start + PATIENCE, create)? {
+            ticket.map(Ticket::refresh);
+            match self.apply(start + PATIENCE, create, ticket)? {
                 Verdict::Admitted(slice) => return Ok(Ok(slice)),
                 Verdict::Refused(why) if second_thoughts == 0 => return Ok(Err(why)),
                 // The memory of a slice that has just ended looks like an outsider's for a moment.
@@ -88,7 +93,12 @@ impl Application {
         }
     }
 
-    fn apply(&mut self, deadline: Instant, create: &impl Fn(&[Card]) -> Outcome<Slice>) -> Outcome<Verdict> {
+    fn apply(
+        &mut self,
+        deadline: Instant,
+        create: &impl Fn(&[Card]) -> Outcome<Slice>,
+        ticket: Option<&Ticket>,
+    ) -> Outcome<Verdict> {
         if self.needs.is_some() || self.wish.has_choice() {
             inventory::refresh(&mut self.wish.candidates)?;
         }
@@ -113,6 +123,7 @@ impl Application {
             if !fits_beside(&|other| counts(other) || other.serial < serial) {
                 return Ok(Verdict::TryAgain);
             }
+            ticket.map(Ticket::refresh);
             sleep(Duration::from_millis(5));
         }
     }

@@ -1,7 +1,7 @@
 //! Who holds, or was promised, how much of each card.
 
 use gpuslice_driver::Card;
-use gpuslice_ledger::{Bytes, CardUse, Flags, MAX_DEPTH, Name, Snapshot, Uuid};
+use gpuslice_ledger::{Bytes, CardUse, Flags, MAX_DEPTH, Name, Snapshot};
 
 use crate::failure::Outcome;
 use crate::{list, text};
@@ -13,18 +13,20 @@ const UNMETERED_BY_PROCESS: u64 = 4 << 20;
 
 pub struct Books(Vec<(Name, Snapshot)>);
 
-pub struct Claim<'a> {
-    pub name: &'a Name,
-    pub slice: &'a Snapshot,
+struct Claim<'a> {
+    name: &'a Name,
+    slice: &'a Snapshot,
     card: &'a CardUse,
     /// What it adds to the claims of the slices around it.
     bytes: u64,
+    is_outermost: bool,
 }
 
 /// One card's page of the books.
 pub struct Page<'a> {
+    books: &'a Books,
     card: &'a Card,
-    pub claims: Vec<Claim<'a>>,
+    claims: Vec<Claim<'a>>,
     /// What processes in no slice hold.
     outside: u64,
 }
@@ -46,23 +48,44 @@ impl Books {
     }
 
     pub fn page<'a>(&'a self, card: &'a Card) -> Page<'a> {
-        let on = |slice: &'a Snapshot, uuid: Uuid| slice.cards.iter().find(|it| it.uuid == uuid);
+        // A slice that may use any card has met each that the driver lists, but is promised only those that it uses.
+        let on = |slice: &'a Snapshot| {
+            let is_fixed = slice.flags.contains(Flags::FIXED_CARDS);
+            slice.cards.iter().find(|it| it.uuid == card.uuid && (is_fixed || it.memory_peak > 0))
+        };
         let (mut claims, mut outside) = (Vec::new(), card.used.saturating_sub(UNMETERED));
-        for (name, slice, on_card) in self.0.iter().filter_map(|(name, it)| Some((name, it, on(it, card.uuid)?))) {
+        for (name, slice, on_card) in self.0.iter().filter_map(|(name, it)| Some((name, it, on(it)?))) {
             let is_outermost = self.ancestors(slice).next().is_none();
             let is_covered = self.ancestors(slice).any(|outer| outer.cards.iter().any(|it| it.memory_limit.is_some()));
             let used = if is_outermost { on_card.memory_used } else { 0 };
-            let unspent = on_card.memory_limit.filter(|_| !is_covered).unwrap_or(0).saturating_sub(on_card.memory_used);
+            let unspent =
+                on_card.memory_promised.filter(|_| !is_covered).unwrap_or(0).saturating_sub(on_card.memory_used);
             if used > 0 {
                 outside = outside.saturating_sub(used.saturating_add(UNMETERED_BY_PROCESS * slice.pids.len() as u64));
             }
-            claims.push(Claim { name, slice, card: on_card, bytes: used.saturating_add(unspent) });
+            claims.push(Claim { name, slice, card: on_card, bytes: used.saturating_add(unspent), is_outermost });
         }
-        Page { card, claims, outside }
+        Page { books: self, card, claims, outside }
     }
 }
 
 impl Page<'_> {
+    /// Leaves out the slices that do not `count`, with what they hold within other slices.
+    pub fn keep(&mut self, count: impl Fn(&Snapshot) -> bool) {
+        let gone: Vec<Claim> = self.claims.extract_if(.., |claim| !count(claim.slice)).collect();
+        for inner in gone.iter().filter(|it| !it.is_outermost) {
+            let outermost = self.books.ancestors(inner.slice).last().map(|it| it.serial);
+            for outer in self.claims.iter_mut().filter(|it| Some(it.slice.serial) == outermost) {
+                outer.bytes -=
+                    if outer.card.memory_limit.is_none() { inner.card.memory_used.min(outer.bytes) } else { 0 };
+            }
+        }
+    }
+
+    pub fn slices(&self) -> usize {
+        self.claims.len()
+    }
+
     pub fn room(&self) -> u64 {
         self.claims
             .iter()

@@ -68,7 +68,7 @@ impl Wish {
                 let wanted = self.limits.memory.map_or(0, |quota| quota.bytes(card.memory.total));
                 let (room, promised) = (page.room(), page.promised_percent());
                 let too_busy = promised + self.limits.compute.map_or(0.0, |share| share.percent()) > 100.0;
-                (page.is_crowded(), wanted > room, too_busy, Reverse(room), promised as u64, page.claims.len())
+                (page.is_crowded(), wanted > room, too_busy, Reverse(room), promised as u64, page.slices())
             });
             cards.truncate(self.count);
         }

@@ -27,8 +27,9 @@ pub struct Options {
 
 /// The device files by which shared memory is followed.
 pub fn anchors() -> Vec<Anchor> {
-    let files = [Path::new(CONTROL_FILE), &simulate::control_file(Folder::chosen().path())];
-    files.map(Anchor::open).into_iter().flatten().collect()
+    // Another user may have left a pipe there, whose opening would never end.
+    let simulated = Some(simulate::control_file(Folder::chosen().path())).filter(|path| path.is_file());
+    [Path::new(CONTROL_FILE)].into_iter().chain(simulated.as_deref()).flat_map(Anchor::open).collect()
 }
 
 /// In the order of their names. A slice that cannot be read goes to `unreadable`.

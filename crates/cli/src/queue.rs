@@ -33,10 +33,14 @@ impl Ticket {
         Ok(Self { file, cards })
     }
 
+    pub fn refresh(&self) -> io::Result<()> {
+        self.file.as_file().set_modified(SystemTime::now())
+    }
+
     /// The number of earlier commands that wait for any of the same cards.
     pub fn ahead(&self) -> io::Result<usize> {
         let own = self.file.path();
-        self.file.as_file().set_modified(SystemTime::now())?;
+        self.refresh()?;
         let paths = fs::read_dir(own.parent().unwrap_or(own))?.flatten().map(|entry| entry.path());
         let earlier = paths.filter(|path| path.as_path() < own && path.extension().is_some_and(|it| it == EXTENSION));
         Ok(earlier.filter(|path| self.yields_to(path).unwrap_or(false)).count())

@@ -7,7 +7,7 @@ use std::process::{Command, ExitStatus};
 use std::time::{Duration, Instant};
 
 use gpuslice_ledger::{Bytes, Slice, Snapshot};
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rustix::process::{Pid, Signal, getpid, getsid, kill_process, set_parent_process_death_signal};
 use signal_hook::consts::{SIGALRM, SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
@@ -36,9 +36,13 @@ fn await_program(command: &mut Command) -> io::Result<ExitStatus> {
         if let Some(status) = child.try_wait()? {
             return Ok(status);
         }
-        // What the terminal sends has reached the program too.
-        let sent_by_a_process = signals.wait().filter(|info| info.si_code <= 0 && info.si_signo != SIGCHLD);
-        for signal in sent_by_a_process.filter_map(|info| Signal::from_named_raw(info.si_signo)) {
+        // What the terminal sends has reached the program too, but for the hang-up that only a session's leader gets.
+        let for_us_alone = signals.wait().filter(|info| match info.si_signo {
+            SIGCHLD => false,
+            SIGHUP if getsid(None) == Ok(getpid()) => true,
+            _ => info.si_code <= 0,
+        });
+        for signal in for_us_alone.filter_map(|info| Signal::from_named_raw(info.si_signo)) {
             let _ = kill_process(Pid::from_child(&child), signal);
         }
     }

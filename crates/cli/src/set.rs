@@ -1,10 +1,11 @@
 //! `gpuslice set`: changes a running slice.
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use gpuslice_driver::cuda::uuid_text;
 use gpuslice_driver::simulated;
-use gpuslice_ledger::{Error, Flags, Limits, Quota, Share, Slice, Snapshot, pace};
+use gpuslice_ledger::{CardUse, Error, Flags, Limits, Quota, Share, Slice, Snapshot, pace};
 
 use crate::books::Books;
 use crate::failure::{Failure, Outcome};
@@ -81,11 +82,14 @@ pub fn set(options: &Options) -> Outcome {
     if let Some(quota) = new.memory.filter(|_| new.memory != old.memory) {
         let guard = enclosing.iter().find(|outer| outer.limits().memory.is_some());
         check_quota(quota, &state, guard)?;
-        if more_memory && guard.is_none() && !options.overcommit {
-            check_room(quota, &state)?;
+        let held = |card: &CardUse| card.memory_limit.unwrap_or(0).max(card.memory_used);
+        let promises_more = state.cards.iter().any(|card| quota.bytes(card.memory_total) > held(card));
+        if promises_more && guard.is_none() && !options.overcommit {
+            claim_room(slice, quota, &state)?;
         }
     }
     slice.resize(new, pace::now());
+    slice.ask_for(None, 0);
     [Flags::BURST, Flags::HIGH_PRIORITY].into_iter().for_each(|flag| slice.set_flags(flag, flags.contains(flag)));
     Ok(())
 }
@@ -128,14 +132,22 @@ fn check_quota(quota: Quota, slice: &Snapshot, guard: Option<&Slice>) -> Outcome
     Ok(())
 }
 
-fn check_room(quota: Quota, slice: &Snapshot) -> Outcome {
-    if slice.cards.iter().any(|card| simulated::is_simulated(card.uuid)) {
+/// The claim is shown before the books are read, so of two that race, at least one sees the other, and tries again.
+fn claim_room(slice: &Slice, quota: Quota, state: &Snapshot) -> Outcome {
+    const CLAIM_LIFE: u64 = 5000 * pace::MILLISECOND;
+    if state.cards.iter().any(|card| simulated::is_simulated(card.uuid)) {
         simulate::enter(Vendor::Cuda)?;
     }
-    let mut cards = inventory::query()?;
-    cards.retain(|card| slice.cards.iter().any(|it| it.uuid == card.uuid));
-    match admission::objection(&Books::read()?, &cards, Some(quota), |other| other.serial != slice.serial) {
-        Some(why) => Err(Failure::no_room(format!("{why}; ask for less, or use --overcommit"))),
-        None => Ok(()),
+    let mut why = String::new();
+    for _ in 0..4 {
+        let mut cards = inventory::query()?;
+        cards.retain(|card| state.cards.iter().any(|it| it.uuid == card.uuid));
+        slice.ask_for(Some(quota), pace::now() + CLAIM_LIFE);
+        let others = |other: &Snapshot| other.serial != state.serial;
+        let Some(objection) = admission::objection(&Books::read()?, &cards, Some(quota), others) else { return Ok(()) };
+        why = objection;
+        slice.ask_for(None, 0);
+        std::thread::sleep(Duration::from_millis(fastrand::u64(..40)));
     }
+    Err(Failure::no_room(format!("{why}; ask for less, or use --overcommit")))
 }

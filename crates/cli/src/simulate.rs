@@ -10,7 +10,7 @@ use std::process::Command;
 use clap::ValueEnum;
 use gpuslice_driver::simulated;
 use gpuslice_ledger::setting::{self, PRELOAD_VARIABLE};
-use gpuslice_ledger::{Error, Folder};
+use gpuslice_ledger::{Error, Folder, open_file};
 
 use crate::failure::{Failure, Outcome};
 use crate::libraries::{self, SIMULATED_KERNEL_FILE};
@@ -50,9 +50,7 @@ pub fn enter(Vendor::Cuda: Vendor) -> Outcome {
     }
     let libraries = libraries::unpack_simulator()?;
     let control = control_file(&Folder::chosen().create()?);
-    if !control.exists() {
-        make_for_all(&control).map_err(Error::storage(&control))?;
-    }
+    make_for_all(&control).and_then(|()| open_file(&control, true)).map_err(Error::storage(&control))?;
     let mut search_path = libraries.clone().into_os_string();
     setting::variable(SEARCH_VARIABLE).inspect(|present| search_path.extend([":".as_ref(), present.as_os_str()]));
     // Behind gpuslice's own library, if this is already inside a slice.

@@ -16,14 +16,14 @@ const MAX_WINDOW: usize = 256;
 /// Launches this close together are a flood, in which the program does nothing but launch.
 pub const FLOOD_GAP: u64 = 8 * MICROSECOND;
 /// Where the queue must be shortest, a launch is made this long before the card needs it.
-const JUST_IN_TIME: u64 = 150 * MICROSECOND;
+const JUST_IN_TIME: u64 = 350 * MICROSECOND;
 /// In a flood, launches share a marker, up to this much work.
 const MARK_EVERY: u64 = 400 * MICROSECOND;
 /// The part of a launch's time in flight that is spent on the way to the card and back, and is not charged.
 const TRANSIT: u64 = 7 * MICROSECOND;
 /// What a launch is taken to cost until one like it has finished.
 const UNKNOWN_COST: u64 = 50 * MILLISECOND;
-const KINDS: usize = 1024;
+pub(crate) const KINDS: usize = 1024;
 /// The kind of an entry that stands for any number of launches, whose cost says nothing.
 const ASSORTED: usize = KINDS;
 /// A launch counts as stalled once it has run for this long. One that passed a hold gets the length of the hold on top,
@@ -56,7 +56,8 @@ struct Launch {
 }
 
 /// Launches with the same `key` are expected to take equally long.
-fn kind_of(key: u64) -> usize {
+#[inline]
+pub(crate) fn kind_of(key: u64) -> usize {
     (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % KINDS
 }
 
@@ -154,11 +155,29 @@ impl<M> Backlog<M> {
         now <= self.launched_at + FLOOD_GAP
     }
 
-    /// Whether the launches of a flood may go unlisted for now. With a depth to keep, they must be known to be tiny.
+    /// After a launch of a flood that got no marker: whether its kind may coast, and how many launches may.
     #[inline]
-    pub fn may_coast(&self, key: u64, now: u64, outlook: &Outlook) -> bool {
-        let is_tiny = || self.cost(kind_of(key)) <= 2 * FLOOD_GAP && self.queued_cost < MILLISECOND;
-        outlook.unhindered && self.is_flood(now) && (outlook.depth.is_none() || is_tiny())
+    pub fn coasting(&self, key: u64, outlook: &Outlook) -> (bool, u64) {
+        if outlook.depth.is_none() {
+            return (true, MAX_WINDOW as u64);
+        }
+        let is_tiny = self.cost(kind_of(key)) <= 2 * FLOOD_GAP;
+        let before_marker = (self.window.min(AMPLE_WINDOW) / 2).saturating_sub(self.unmarked.0 + 1);
+        let count = before_marker.min(self.window.saturating_sub(self.launches.len()));
+        (is_tiny, if is_tiny && !outlook.holds() { count as u64 } else { 0 })
+    }
+
+    /// Lists the launches that have coasted since the last listed one.
+    #[inline]
+    pub fn push_coasted(&mut self, count: u64, now: u64) {
+        let Some(&Launch { cost, at, .. }) = self.launches.back().filter(|_| count > 0) else { return };
+        let was_flood = now <= at.max(self.launched_at) + FLOOD_GAP * (count + 1);
+        if cost != UNKNOWN_COST {
+            (0..count.min(MAX_WINDOW as u64)).for_each(|_| self.push_kind(ASSORTED, cost, at));
+        }
+        if was_flood {
+            self.launched_at = now;
+        }
     }
 
     /// Whether the next launch should be followed by a marker. Any launch may be.
@@ -207,7 +226,7 @@ impl<M> Backlog<M> {
     pub fn slack(&self, now: u64) -> u64 {
         let known = self.queued_cost - self.unknown as u64 * UNKNOWN_COST;
         // The news of a stall must not go stale.
-        let most = if self.is_stalled(now) { MAX_STRIDE / 2 } else { MAX_STRIDE };
+        let most = if self.is_stalled(now) { MILLISECOND } else { MAX_STRIDE };
         (known.saturating_sub(now.saturating_sub(self.head.since)) / 3).min(most)
     }
 

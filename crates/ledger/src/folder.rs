@@ -1,8 +1,8 @@
 //! The folder that holds slice files.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::ErrorKind::AlreadyExists;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::process::geteuid;
@@ -15,6 +15,8 @@ use crate::{Error, Name, setting};
 const BASE: &str = "/tmp";
 /// It outlasts a restart with no help from the init system.
 const MACHINE_WIDE: &str = "/var/lib/gpuslice";
+/// Tells a folder of several people from the volume of one container.
+const SET_UP_MARK: &str = "users-apart";
 /// Everybody may add files, and only their owners may remove them.
 const OPEN_TO_ALL: u32 = 0o1777;
 
@@ -53,7 +55,7 @@ impl Folder {
     pub fn visible() -> Vec<Self> {
         let chosen = Self::chosen();
         let from_before_set_up = (chosen.kind == Kind::MachineWide).then(Self::own).filter(|own| own.check().is_ok());
-        let common = Self::of_container().filter(|common| chosen.kind != Kind::Named && common.files().is_ok());
+        let common = Some(Self::common()).filter(|common| chosen.kind != Kind::Named && common.files().is_ok());
         [chosen].into_iter().chain(from_before_set_up).chain(common).collect()
     }
 
@@ -61,17 +63,20 @@ impl Folder {
     pub fn set_up() -> Result<Self, Error> {
         let folder = Self::from_variable().unwrap_or_else(|| Self::named(MACHINE_WIDE));
         let path = folder.create()?;
-        let owner = geteuid().as_raw();
-        std::os::unix::fs::chown(&path, Some(owner), None)
-            .and_then(|()| fs::set_permissions(&path, Permissions::from_mode(OPEN_TO_ALL)))
-            .map_err(Error::storage(&path))?;
+        let open_up = || {
+            let opened = File::options().read(true).custom_flags(libc::O_NOFOLLOW | libc::O_DIRECTORY).open(&path)?;
+            std::os::unix::fs::fchown(&opened, Some(geteuid().as_raw()), None)?;
+            opened.set_permissions(Permissions::from_mode(OPEN_TO_ALL))?;
+            DirBuilder::new().recursive(true).create(path.join(SET_UP_MARK))
+        };
+        open_up().map_err(Error::storage(&path))?;
         // The first to make the board could keep the others from it.
         Board::in_folder(&path).check().map(|()| folder)
     }
 
     /// Whether one slice here may have processes of several users.
     pub(crate) fn mixes_users(&self) -> bool {
-        matches!(self.kind, Kind::Named | Kind::Common)
+        self.kind == Kind::Common || self.kind == Kind::Named && !self.path.join(SET_UP_MARK).exists()
     }
 
     pub fn from_variable() -> Option<Self> {
@@ -94,7 +99,11 @@ impl Folder {
     pub fn of_container() -> Option<Self> {
         const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
         let contained = fs::metadata("/proc/self/ns/pid").is_ok_and(|space| space.ino() != FIRST_PID_NAMESPACE);
-        contained.then(|| Self { path: "/dev/shm/gpuslice".into(), kind: Kind::Common })
+        contained.then(Self::common)
+    }
+
+    pub fn common() -> Self {
+        Self { path: "/dev/shm/gpuslice".into(), kind: Kind::Common }
     }
 
     pub fn path(&self) -> &Path {

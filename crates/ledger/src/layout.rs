@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use uuid::Uuid;
@@ -62,6 +62,11 @@ pub struct Layout {
     pub stalls: Stalls,
     pub seat: Seat,
     pub cards: [Card; MAX_CARDS],
+    /// A bit for each slot of the account whose process is about to end.
+    leaving: [AtomicU64; MAX_PROCESSES / 64],
+    /// A higher quota that is being applied for, and until when the application stands.
+    asked: AtomicU64,
+    asked_until: AtomicU64,
     /// The address of the enclosing slice, if any.
     parent: [AtomicU8; MAX_ADDRESS],
     pub account: Account<MAX_PROCESSES, MAX_CARDS, MAX_SHARED>,
@@ -96,6 +101,14 @@ fn encode(limits: Limits) -> (u64, u64) {
     (memory, limits.compute.map_or(Checked::NONE, |share| share.0.into()))
 }
 
+fn decode_quota(value: u64) -> Option<Quota> {
+    match value {
+        Checked::NONE => None,
+        OF_CARD.. => Some(Quota::OfCard(Share(value as u32))),
+        bytes => Some(Quota::Bytes(bytes)),
+    }
+}
+
 impl StoredLimits {
     fn set(&self, limits: Limits) {
         let (memory, compute) = encode(limits);
@@ -111,11 +124,7 @@ impl StoredLimits {
     }
 
     fn quota(&self) -> Option<Quota> {
-        match self.memory.get() {
-            Checked::NONE => None,
-            value @ OF_CARD.. => Some(Quota::OfCard(Share(value as u32))),
-            bytes => Some(Quota::Bytes(bytes)),
-        }
+        decode_quota(self.memory.get())
     }
 
     #[inline]
@@ -234,6 +243,24 @@ impl Layout {
         let total = self.cards[card].total.load(Relaxed);
         let bytes = stored.quota()?.bytes(total);
         Some(if total > 0 && self.flags().contains(Flags::SCHEDULED) { bytes.min(total) } else { bytes })
+    }
+
+    pub fn ask_for(&self, memory: Option<Quota>, until: u64) {
+        self.asked.store(encode(Limits { memory, compute: None }).0, SeqCst);
+        self.asked_until.store(until, SeqCst);
+    }
+
+    pub fn asked(&self, now: u64) -> Option<Quota> {
+        decode_quota(self.asked.load(Relaxed)).filter(|_| now < self.asked_until.load(Relaxed))
+    }
+
+    pub fn set_leaving(&self, slot: usize, leaving: bool) {
+        let (word, bit) = (&self.leaving[slot / 64], 1 << (slot % 64));
+        let _ = if leaving { word.fetch_or(bit, SeqCst) } else { word.fetch_and(!bit, SeqCst) };
+    }
+
+    pub fn leavers(&self) -> impl Iterator<Item = usize> {
+        (0..MAX_PROCESSES).filter(|slot| self.leaving[slot / 64].load(Acquire) >> (slot % 64) & 1 != 0)
     }
 
     pub fn serial(&self) -> u64 {

@@ -18,7 +18,9 @@ pub const TICK: u64 = 250 * MICROSECOND;
 /// A slice that rests earns credit for this long.
 pub const MAX_CREDIT: u64 = 100 * MILLISECOND;
 /// Queuing this far ahead saves a slice with a large share many wake-ups.
-const SOON: u64 = 5 * MILLISECOND;
+const SOON: u64 = 10 * MILLISECOND;
+/// A throttled slice runs and rests once in this time, or less often, since each stop costs a dozen wake-ups.
+const ROUND: u64 = 16 * MILLISECOND;
 /// Bounds the pause after a kernel that ran for hours.
 const MAX_DEBT: u64 = 60_000 * MILLISECOND;
 /// How long the news of a stalled stream holds, unless its process repeats it.
@@ -26,7 +28,7 @@ const STALL_NEWS: u64 = 2 * MILLISECOND;
 /// A process that was stopped, and then finds its work done, is charged at most this for the time between.
 const MAX_UNSEEN: u64 = 100 * MILLISECOND;
 /// Behind a long queue, samples are this far apart at most.
-pub const MAX_STRIDE: u64 = 2 * MILLISECOND;
+pub const MAX_STRIDE: u64 = 4 * MILLISECOND;
 const PERIOD: u64 = 250 * MILLISECOND;
 const PERIODS: usize = 10;
 
@@ -203,7 +205,9 @@ impl Gate {
         if self.charged_until.fetch_max(sample.span.end, Relaxed) < sample.span.end {
             self.opened_at.store(self.opens_at.load(Relaxed), Relaxed);
         }
-        self.opens_at.fetch_max(paid_at, Relaxed);
+        let closes = rate.cap.filter(|_| paid_at > sample.span.end && self.opens_at.load(Relaxed) <= sample.span.end);
+        let rested_at = closes.map_or(0, |share| sample.span.end + ROUND - share.of(ROUND));
+        self.opens_at.fetch_max(paid_at.max(rested_at), Relaxed);
         if rate.beside_stall {
             self.opens_beside_stall_at.fetch_max(meter.beside_stall.charge(&sample.span, rate).1, Relaxed);
         }
@@ -268,8 +272,6 @@ pub struct Outlook {
     pub awaits_turn: bool,
     /// The work that may wait behind a stream's running launch. `None` where time is only metered.
     pub depth: Option<u64>,
-    /// Whether the slice has no cap and nobody to yield to.
-    pub unhindered: bool,
     /// Whether a neighbour may need the card at any moment, so that one long launch must not queue behind another.
     pub just_in_time: bool,
     /// How long launches have been held.

@@ -21,7 +21,7 @@ use uuid::Uuid;
 
 use crate::locks::{self, Mode};
 use crate::mapped::Mapped;
-use crate::{Error, Flags, Folder, Limits, Name, Share};
+use crate::{Error, Flags, Folder, Limits, Name, Quota, Share};
 
 pub const MAX_DEPTH: usize = 8;
 /// A process locks the byte of its PID, which serves only to list it. Byte 0 stands for no process in particular.
@@ -283,6 +283,11 @@ impl Slice {
             self.layout.set_flags(flags, on);
             self.layout.seat.interrupt();
         }
+    }
+
+    /// Shows the neighbours a quota that may soon be set, so that they leave room for it. It lapses at `until`.
+    pub fn ask_for(&self, quota: Option<Quota>, until: u64) {
+        self.layout.ask_for(quota, until);
     }
 
     /// Nothing is taken away: use above a new quota only keeps the slice from growing.

@@ -36,6 +36,8 @@ pub struct CardUse {
     /// The card's own size, or 0 while unknown.
     pub memory_total: u64,
     pub memory_limit: Option<u64>,
+    /// The quota, or a higher one that is being applied for.
+    pub memory_promised: Option<u64>,
     pub memory_used: u64,
     pub memory_peak: u64,
     pub compute_limit: Option<Share>,
@@ -55,6 +57,7 @@ impl CardUse {
                 uuid,
                 memory_total: card.total.load(Relaxed),
                 memory_limit: layout.quota(at),
+                memory_promised: layout.quota(at).max(layout.asked(now).map(|it| it.bytes(card.total.load(Relaxed)))),
                 memory_used,
                 memory_peak: card.tally.peak.load(Relaxed).max(memory_used),
                 compute_limit: layout.share_on(at),

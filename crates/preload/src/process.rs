@@ -92,11 +92,11 @@ impl Process {
 
     /// Tells whoever else watches the slice how it is doing.
     pub fn report(&self) {
-        self.pod.as_ref().inspect(|pod| pod.report(&self.member, false));
+        self.pod.as_ref().inspect(|pod| pod.report(&self.member));
     }
 
     pub fn report_exit(&self) {
-        self.pod.as_ref().inspect(|pod| pod.report(&self.member, true));
+        self.pod.as_ref().inspect(|pod| pod.report_exit(&self.member));
     }
 }
 

@@ -112,3 +112,11 @@ fn a_card_takes_256_slices() {
     assert_snapshot!(machine.refusal(&mut machine.run("--device 0 --overcommit", "true")), @"75 gpuslice: Simulated CUDA card (GPU-51000000) has 256 slices, which is the most that a card can have; use --wait");
     assert_eq!(machine.tenant("").must("cards"), [1]);
 }
+
+#[test]
+fn a_slice_set_up_by_variables_is_promised_only_the_cards_that_it_uses() {
+    let machine = Machine::simulated();
+    let _tenant = Tenant::open(&mut machine.preloaded(build::tenant(), &[("GPUSLICE_MEMORY", "12GiB")]));
+    assert!(machine.refusal(&mut machine.run("--device 0 --memory 5GiB", "true")).starts_with("75 "));
+    stdout(&mut machine.run("--device 1 --memory 5GiB", "true"));
+}

@@ -5,7 +5,7 @@ use std::time::UNIX_EPOCH;
 
 use rustix::process::Signal;
 
-use crate::support::{CONTEXT, MIB, Machine, OUT_OF_MEMORY, Tenant, build, eventually, stdout};
+use crate::support::{CONTEXT, MIB, Machine, OUT_OF_MEMORY, Tenant, build, eventually, has_tool, stdout};
 
 fn number_after(text: &str, label: &str) -> f64 {
     text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok()).expect(text)
@@ -70,5 +70,22 @@ fn with_a_report_the_status_and_signals_are_still_the_programs() {
     let mut orphaned = Tenant::start(command.args(["-c", "echo 0; exec sleep 100"]));
     orphaned.reply();
     orphaned.signal(Signal::KILL);
+    eventually(|| machine.list().is_empty());
+}
+
+#[test]
+fn with_a_report_a_terminal_that_hangs_up_still_ends_the_program() {
+    if !has_tool("tmux") {
+        return;
+    }
+    let machine = Machine::simulated();
+    let tmux = |words: &str| {
+        let mut command = machine.bare("tmux");
+        command.args(["-f", "/dev/null", "-S"]).arg(machine.path().join("tmux")).args(words.split(' '));
+        command
+    };
+    stdout(tmux("new-session -d").arg(build::gpuslice()).args(["run", "--report", "--", "sleep", "100"]));
+    eventually(|| machine.list().first().is_some_and(|slice| slice["pids"].as_array().unwrap().len() == 2));
+    stdout(&mut tmux("kill-server"));
     eventually(|| machine.list().is_empty());
 }

@@ -104,3 +104,27 @@ fn changes_that_are_wrong_or_would_not_hold() {
     assert_eq!(machine.slice("a")["cards"][0]["memory_limit"], 6 * GIB);
     stdout(&mut machine.gpuslice("set a --memory 11GiB --overcommit"));
 }
+
+#[test]
+fn a_first_quota_needs_room_and_an_inner_slices_use_counts_once() {
+    let machine = Machine::simulated();
+    let _others = [("a", ""), ("b", "--memory 4GiB")]
+        .map(|(name, quota)| machine.tenant(&format!("--device 0 --name {name} {quota}")));
+    assert!(machine.refusal(&mut machine.gpuslice("set a --memory 13GiB")).starts_with("75 "));
+    let mut inner = Tenant::open(&mut nested(&machine, "--join a", "--memory 10GiB --name inner"));
+    inner.must("take plain 9000");
+    stdout(&mut machine.gpuslice("set inner --memory 11GiB"));
+}
+
+#[test]
+fn a_raise_that_is_being_decided_keeps_others_from_the_same_room() {
+    let machine = Machine::simulated();
+    let _tenant = machine.tenant("--device 0 --memory 1GiB --name a");
+    let address = stdout(machine.run("--join a", "sh").args(["-c", "printf %s $GPUSLICE_SLICE"]));
+    let slice = gpuslice_ledger::Slice::open(&gpuslice_ledger::Address::parse(address.as_bytes()).unwrap()).unwrap();
+    slice.ask_for("12GiB".parse().ok(), u64::MAX);
+    assert!(machine.refusal(&mut machine.run("--device 0 --memory 5GiB", "true")).starts_with("75 "));
+    // As if the command had been killed a while ago.
+    slice.ask_for("12GiB".parse().ok(), 1);
+    stdout(&mut machine.run("--device 0 --memory 5GiB", "true"));
+}

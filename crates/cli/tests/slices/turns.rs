@@ -4,6 +4,7 @@ use std::fs;
 use std::time::Instant;
 
 use crate::any_card::neighbours::{assert_within, compete};
+use crate::commands::nested;
 use crate::support::{Machine, Tenant, build, processor};
 
 #[test]
@@ -60,4 +61,22 @@ fn a_link_in_the_boards_place_is_not_written_through() {
         machine.tenant("--compute 50%").must("work kernel 1000 20");
         assert_eq!(fs::read_to_string(precious).unwrap(), "keep");
     }
+}
+
+#[test]
+fn slices_within_a_slice_are_together_owed_no_more_than_it_is() {
+    let (_alone, machine) = (processor(), Machine::simulated());
+    let _outer = machine.tenant("--device 0 --compute 20% --burst --name outer");
+    let [mut a, mut b, mut c] =
+        [(); 3].map(|()| Tenant::open(&mut nested(&machine, "--join outer", "--compute 20% --burst")));
+    let mut neighbour = machine.tenant("--device 0 --compute 80%");
+    assert_within(compete([&mut a, &mut b, &mut c, &mut neighbour], ["kernel"; 4]), [2..=14, 2..=14, 2..=14, 66..=84]);
+}
+
+#[test]
+fn a_link_to_the_board_does_not_end_the_turns() {
+    let machine = Machine::simulated();
+    drop(machine.tenant(""));
+    fs::hard_link(machine.path().join("turns-1"), machine.path().join("copy")).unwrap();
+    assert!(gpuslice_ledger::Board::in_folder(machine.path()).check().is_ok());
 }

@@ -2,6 +2,8 @@
 
 use std::ffi::OsStr;
 use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use insta::assert_snapshot;
@@ -106,4 +108,38 @@ fn the_name_of_anothers_ended_slice_is_free() {
     for user in [DAEMON, NOBODY] {
         assert!(machine.0.refusal(&mut machine.gpuslice(user, "run --name train true")).starts_with("2 "));
     }
+}
+
+#[test]
+fn in_a_named_folder_that_is_set_up_variables_do_not_join_two_users() {
+    let Some(machine) = is_root().then(Machine::simulated) else { return };
+    stdout(&mut machine.gpuslice("setup"));
+    let [mut first, _second] = [(DAEMON, "8GiB"), (NOBODY, "1GiB")].map(|(user, quota)| {
+        Tenant::open(machine.preloaded(build::tenant(), &[("GPUSLICE_MEMORY", quota)]).uid(user).gid(user))
+    });
+    assert_eq!(first.must("info")[1], 8 << 30);
+}
+
+#[test]
+fn what_is_planted_for_the_simulator_or_the_set_up_is_left_alone() {
+    let machine = Machine::simulated();
+    let [control, precious, link] = ["simulator/control", "precious", "link"].map(|name| machine.path().join(name));
+    fs::write(&precious, "keep").unwrap();
+    fs::remove_file(&control).unwrap();
+    symlink(&precious, &control).unwrap();
+    let mut tenant = Tenant::start(&mut machine.run("--name a", build::tenant()));
+    assert_ne!(tenant.status("open 0"), 0);
+    assert_eq!(fs::read_to_string(&precious).unwrap(), "keep");
+
+    fs::remove_file(&control).unwrap();
+    stdout(Command::new("mkfifo").arg(&control));
+    assert!(
+        stdout(
+            Command::new("timeout").arg("20").arg(build::gpuslice()).arg("list").env("GPUSLICE_DIR", machine.path())
+        )
+        .contains("\na ")
+    );
+
+    symlink(machine.path().join("simulator"), &link).unwrap();
+    assert!(machine.refusal(machine.gpuslice("setup").env("GPUSLICE_DIR", link)).starts_with("78 "));
 }

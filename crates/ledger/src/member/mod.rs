@@ -72,6 +72,7 @@ impl Level {
         let mut level = Self { identity: anchor::identity(&slice.file).map_err(failed)?, slice, ticket, slot: 0 };
         level.sweep_slots();
         level.slot = level.slice.layout.account.enter(ticket).ok_or(Error::TooManyProcesses)?;
+        level.slice.layout.set_leaving(level.slot, false);
         Ok(level)
     }
 
@@ -105,10 +106,23 @@ impl Member {
         layout.add_card(card).inspect(|&at| layout.tighten(Some(at), limits));
     }
 
-    /// The use of the outermost slice.
-    pub fn overall_use(&self) -> Vec<CardUse> {
-        self.sweep(&self.levels[self.levels.len() - 1]);
-        CardUse::all(&self.outermost_slice().layout)
+    /// Says that the process is about to end. Its memory stays charged until it has.
+    pub fn leave(&self) {
+        self.levels.iter().for_each(|level| level.slice.layout.set_leaving(level.slot, true));
+    }
+
+    /// The use of the outermost slice, without the processes that are about to end.
+    pub fn lasting_use(&self) -> Vec<CardUse> {
+        let level = &self.levels[self.levels.len() - 1];
+        self.sweep(level);
+        let mut cards = CardUse::all(&level.slice.layout);
+        let leavers = level.slice.layout.leavers().map(|slot| &level.slice.layout.account.slots[slot]);
+        for slot in leavers.filter(|slot| slot.owner.load(Acquire) != 0) {
+            for (card, holding) in cards.iter_mut().zip(&slot.holdings) {
+                card.memory_used = card.memory_used.saturating_sub(holding.granted.load(Acquire));
+            }
+        }
+        cards
     }
 
     pub fn slice(&self) -> &Slice {

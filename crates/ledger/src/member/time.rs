@@ -40,6 +40,10 @@ impl Member {
         self.levels.iter().find(|level| level.slice.layout.has_promise()).unwrap_or_else(|| self.outermost())
     }
 
+    fn family(&self) -> &Layout {
+        self.layouts().filter(|layout| layout.share().is_some()).last().unwrap_or(&self.contender().slice.layout)
+    }
+
     fn board(&self) -> MutexGuard<'_, Board> {
         self.board.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -99,8 +103,7 @@ impl Member {
             Company::Urgent => Some(URGENT_HORIZON),
         };
         let just_in_time = seat.company() == Company::Urgent;
-        let unhindered = seat.company() == Company::Alone && balance.is_none();
-        Outlook { debt, awaits_turn: !seat.is_clear(now), depth, unhindered, just_in_time, ..Outlook::default() }
+        Outlook { debt, awaits_turn: !seat.is_clear(now), depth, just_in_time, ..Outlook::default() }
     }
 
     /// Asks for a launch on the stream `lane` of `card`. The asking is repeated for as long as the launch is held.
@@ -137,13 +140,15 @@ impl Member {
         Outlook { stall, held_for: layout.seat.note_hold(now, outlook.debt > 0), ..outlook }
     }
 
-    /// Sleeps until a launch that `outlook` holds should ask again. Gives the time.
-    pub fn pause(&self, now: u64, outlook: &Outlook) -> u64 {
+    /// Sleeps until a launch that `outlook` holds should ask again, and gives the time. `own_work` says that the launch's
+    /// own stream is the only one of this process with work in flight.
+    pub fn pause(&self, now: u64, outlook: &Outlook, own_work: bool) -> u64 {
         let layout = &self.contender().slice.layout;
         let longest = match outlook.stall {
             Some(_) => 50 * MICROSECOND,
-            // Work in flight may turn out to be waiting for this launch.
-            None if self.outermost().slice.layout.seat.is_busy(now) => MILLISECOND,
+            // Other work may turn out to be waiting for this launch.
+            None if self.outermost().slice.layout.seat.busy_processes(now) > own_work.into() => MILLISECOND,
+            None if outlook.debt > 0 => 40 * MILLISECOND,
             None => 10 * MILLISECOND,
         };
         let bell = if outlook.debt == 0 { self.board().bell() } else { None };
@@ -160,10 +165,12 @@ impl Member {
         self.layouts().for_each(|layout| layout.seat.note_pause(pause, outlook.debt > 0));
     }
 
-    /// Says whether this process has work in flight, and whether some of it is kernels.
-    pub fn note_work(&self, now: u64, busy: bool, computing: bool) {
+    /// Says whether this process has work in flight, and on which cards some of it is kernels.
+    pub fn note_work(&self, now: u64, busy: bool, computing: &[Uuid]) {
         for level in &self.levels {
-            level.slice.layout.seat.note_busy(level.slot, if busy { now + BUSY_FOR } else { 0 }, computing);
+            let layout = &level.slice.layout;
+            let cards = computing.iter().filter_map(|&card| layout.add_card(card)).fold(0, |bits, at| bits | 1 << at);
+            layout.seat.note_busy(level.slot, if busy { now + BUSY_FOR } else { 0 }, cards);
         }
     }
 
@@ -188,7 +195,9 @@ impl Member {
                 shares.extend(self.on(uuid).filter_map(|(level, at)| level.slice.layout.share_on(at)));
             }
         }
-        notice.share = shares.into_iter().min().map_or(0, |share| share.0);
+        notice.asked = shares.into_iter().min().map_or(0, |share| share.0);
+        notice.family = self.family().serial();
+        notice.computing_cards = layout.seat.computing_cards(now);
         let mut promised = self.layouts().filter(|it| it.has_promise()).peekable();
         let high = promised.peek().is_some() && promised.all(|it| it.flags().contains(Flags::HIGH_PRIORITY));
         notice.marks.set(Marks::HIGH_PRIORITY, high);
@@ -199,7 +208,8 @@ impl Member {
         let (layout, mut board) = (&self.contender().slice.layout, self.board());
         let decision = layout.seat.step(now, |state, now| {
             let balance = self.balance(now);
-            let standing = layout.seat.standing(now, balance.is_some(), balance.is_some_and(|(debt, _)| debt > 0));
+            let mut standing = layout.seat.standing(now, balance.is_some(), balance.is_some_and(|(debt, _)| debt > 0));
+            standing.family_share = self.family().share();
             let decision = state.step(now, &standing, self.notice(layout, now), &board.read(now, layout.serial()));
             board.post(&decision.notice);
             decision
@@ -209,14 +219,15 @@ impl Member {
 
     /// Charges GPU time.
     pub fn charge(&self, card: Uuid, sample: &Sample) {
-        let state = self.contender().slice.layout.seat.state();
+        let contender = &self.contender().slice.layout;
+        let state = contender.seat.state();
+        let split = 1 + contender.add_card(card).map_or(0, |at| u64::from(state.overlap[at]));
         let stalls = &self.outermost().slice.layout.stalls;
         let beside_stall = stalls.note(sample);
         self.note_use(card, sample.span.end);
         for (level, at) in self.on(card) {
             let layout = &level.slice.layout;
-            let (cap, split) = (layout.as_cap(layout.share_on(at)), 1 + u64::from(state.overlap));
-            let rate = Rate { cap, split, makeup: state.makeup, beside_stall };
+            let rate = Rate { cap: layout.as_cap(layout.share_on(at)), split, makeup: state.makeup, beside_stall };
             layout.gate.charge(&layout.cards[at].meter, &rate, sample);
         }
     }

@@ -1,6 +1,6 @@
 //! The file in which the slices of a machine post their notices.
 //!
-//! Anybody may write it, so it is read and written by system calls only, and it never holds a limit. If it is damaged,
+//! Anybody may write it, so it is read and written by system calls only, and all in it expires. If it is damaged,
 //! the next notices mend it. While it cannot be used, a slice behaves as if it were alone.
 
 use std::fs::{File, Permissions};
@@ -18,6 +18,8 @@ use crate::slice::open_file;
 
 /// The version is in the name, so that neighbours of another version do not meet.
 const FILE: &str = "turns-1";
+/// Sticky, so that the cleaner of `/tmp` spares it.
+const MODE: u32 = 0o1666;
 /// The first holds the bell.
 const MAX_ROWS: usize = 8192;
 const ROW: usize = size_of::<Notice>();
@@ -42,11 +44,11 @@ pub struct Board {
 impl Open {
     fn new(path: &Path) -> io::Result<Self> {
         if let Ok(made) = File::create_new(path) {
-            // Sticky, so that the cleaner of `/tmp` spares it.
-            made.set_permissions(Permissions::from_mode(0o1666))?;
+            made.set_permissions(Permissions::from_mode(MODE))?;
         }
         let file = open_file(path, true)?;
-        if file.metadata()?.nlink() != 1 {
+        let found = file.metadata()?;
+        if found.nlink() != 1 && found.mode() & 0o7777 != MODE {
             return Err(io::Error::other("a link to some other file"));
         }
         Ok(Self { identity: identity(&file)?, bell: Arc::new(Bell::of(&file)?), file })
@@ -70,10 +72,9 @@ impl Board {
             self.recheck_at = 0;
         }
         if now >= self.recheck_at {
-            self.recheck_at = now + RECHECK;
             self.open.take_if(|open| !open.file.metadata().is_ok_and(|found| found.nlink() > 0));
             self.open = self.open.take().or_else(|| Open::new(&self.path).ok());
-            self.recheck_at -= if self.open.is_none() { RECHECK * 9 / 10 } else { 0 };
+            self.recheck_at = now + if self.open.is_some() { RECHECK } else { RECHECK / 10 };
         }
     }
 
@@ -97,11 +98,11 @@ impl Board {
         let find = |wanted: &dyn Fn(&Notice) -> bool| (1..self.rows_used).find(|&at| wanted(&self.rows[at]));
         let own = find(&|row| row.id == notice.id);
         let repeat_after = match notice {
-            _ if notice.is(Marks::PHASE | Marks::COMPUTING) => CLAIM_LIFE / 6,
+            _ if notice.is(Marks::PHASE) || notice.computing_cards != 0 => CLAIM_LIFE / 6,
             _ if notice.is_active(notice.at) => 50 * MILLISECOND,
             _ => 500 * MILLISECOND,
         };
-        let gist = |it: &Notice| (it.marks, it.share, it.busy_cards, it.cards);
+        let gist = |it: &Notice| (it.marks, it.share, it.busy_cards, it.computing_cards, it.cards);
         let stands = |old: &Notice| gist(old) == gist(notice) && notice.at.abs_diff(old.at) < repeat_after;
         let at = own.or_else(|| find(&|row| !row.is_live(notice.at))).unwrap_or(self.rows_used.max(1));
         if at < MAX_ROWS && !own.is_some_and(|at| stands(&self.rows[at])) {

@@ -21,15 +21,13 @@ bitflags::bitflags! {
         const RUNNING = 1 << 1;
         /// Its turn is over, and the work that it queued is finishing.
         const DRAINING = 1 << 2;
-        /// It has kernels on the card, in its turn or not.
-        const COMPUTING = 1 << 3;
         /// Its work has outlasted its turn by far.
-        const LATE = 1 << 4;
+        const LATE = 1 << 3;
         /// It has high priority, and is within its share.
-        const URGENT = 1 << 5;
+        const URGENT = 1 << 4;
         /// It comes from a rest of its own, so somebody is likely to be waiting for its answer.
-        const FRESH = 1 << 6;
-        const HIGH_PRIORITY = 1 << 7;
+        const FRESH = 1 << 5;
+        const HIGH_PRIORITY = 1 << 6;
 
         const HOLDING = Self::RUNNING.bits() | Self::DRAINING.bits();
         const PHASE = Self::HOLDING.bits() | Self::WAITING.bits();
@@ -51,7 +49,13 @@ pub struct Notice {
     pub busy_cards: u16,
     /// The keys of the cards on which it has a context, or 0.
     pub cards: [u32; MAX_CARDS],
-    pub spare: [u64; 3],
+    /// The outermost slice with a share that it is in. All within that one are owed no more than it is.
+    pub family: u64,
+    /// Its share before it was fitted into the family's.
+    pub asked: u32,
+    /// A bit for each of `cards` on which it has kernels now, in its turn or not.
+    pub computing_cards: u16,
+    pub spare: [u16; 5],
 }
 
 /// Close to `value × e^(−time ÷ MEMORY)`, without the maths library that every process would have to load.
@@ -71,6 +75,7 @@ impl Notice {
         self.is_live(now).then(|| Self {
             level: faded(self.level, now.saturating_sub(self.at)),
             marks: if current { self.marks } else { self.marks & Marks::HIGH_PRIORITY },
+            computing_cards: if current { self.computing_cards } else { 0 },
             share: self.share.min(Share::WHOLE.0),
             ..*self
         })
@@ -90,6 +95,10 @@ impl Notice {
 
     pub fn busy_keys(&self) -> impl Iterator<Item = u32> {
         (0..MAX_CARDS).filter(|at| self.busy_cards >> at & 1 != 0).map(|at| self.cards[at])
+    }
+
+    pub fn computes_on(&self, key: u32) -> bool {
+        (0..MAX_CARDS).any(|at| self.computing_cards >> at & 1 != 0 && self.cards[at] == key)
     }
 
     pub fn shares_a_card_with(&self, other: &Self) -> bool {

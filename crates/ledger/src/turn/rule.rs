@@ -6,8 +6,8 @@
 use bytemuck::{Pod, Zeroable};
 
 use super::notice::{ACTIVE_FOR, MEMORY, Marks, Notice, faded};
-use crate::Share;
 use crate::pace::{MAX_CREDIT, MICROSECOND, MILLISECOND};
+use crate::{MAX_CARDS, Share};
 
 /// Long enough for the change of turns, at about 0.3 ms, to cost little.
 const TURN: u64 = 20 * MILLISECOND;
@@ -24,6 +24,8 @@ const LONGEST_WAIT: u64 = 10_000 * MILLISECOND;
 const SCRAPS: Share = Share(10_000);
 /// A slice that has not been heard of for longer was stopped, and did not hold the card meanwhile.
 const LONGEST_STEP: u64 = 50 * MILLISECOND;
+/// For this long after a slice of high priority had work, its neighbours keep their queues short.
+const ON_CALL: u64 = 15_000 * MILLISECOND;
 /// How far beyond its share a slice of high priority is remembered to have gone.
 const LONGEST_OVERDRAFT: u64 = 1000 * MILLISECOND;
 
@@ -34,14 +36,14 @@ pub struct Standing {
     pub owing: bool,
     /// Whether a launch is waiting for a turn.
     pub wants: bool,
-    /// Whether work is in flight, and whether some of that is kernels.
+    /// Whether work is in flight.
     pub busy: bool,
-    pub computing: bool,
     /// Whether it has work on one card that waits for work on another.
     pub tangled: bool,
     pub launched_at: u64,
     /// When a launch was last held by the cap.
     pub owed_at: u64,
+    pub family_share: Option<Share>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,10 +67,10 @@ pub struct State {
     paid_at: u64,
     /// Further credit that it may earn, for time that neighbours have kept from it.
     pub makeup: u64,
-    /// The number of neighbours whose kernels are on its cards.
-    pub overlap: u32,
+    /// For each of its cards, the number of neighbours that have kernels there.
+    pub overlap: [u8; MAX_CARDS],
     pub marks: Marks,
-    spare: u16,
+    spare: [u16; 3],
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -94,6 +96,15 @@ fn next_in_line<'a>(contenders: impl Iterator<Item = &'a Notice>) -> Vec<&'a Not
         free
     });
     line
+}
+
+fn share_in_family(own: &Notice, whole: Option<Share>, others: &[Notice], now: u64) -> u32 {
+    let kin = others.iter().filter(|it| it.family == own.family && it.is_active(now) && it.competes_with(own));
+    let asked: u64 = kin.chain([own]).map(|it| u64::from(it.asked)).sum();
+    match whole.map(|share| u64::from(share.0.max(own.asked))).filter(|&whole| asked > whole) {
+        Some(whole) => (u64::from(own.asked) * whole / asked).max(1) as u32,
+        None => own.asked,
+    }
 }
 
 /// The other slices, as one slice sees them.
@@ -152,17 +163,22 @@ impl State {
 
     /// `own` has the slice's identity, terms and cards. `others` are aged to `now`.
     pub fn step(&mut self, now: u64, standing: &Standing, mut own: Notice, others: &[Notice]) -> Decision {
+        own.share = share_in_family(&own, standing.family_share, others, now);
         let field = Field::new(&own, others, now);
-        self.account(now, standing, &field);
+        self.account(now, standing, &own, &field);
         let neighbours = || others.iter().filter(|it| it.shares_a_card_with(&own));
         let company = match neighbours().any(|it| it.has_promise() || own.has_promise()) {
             false => Company::Alone,
-            true if neighbours().any(|it| it.is(Marks::HIGH_PRIORITY)) => Company::Urgent,
+            true if neighbours()
+                .any(|it| it.is(Marks::HIGH_PRIORITY) && now < it.active_at.saturating_add(ON_CALL)) =>
+            {
+                Company::Urgent
+            }
             true => Company::Neighbours,
         };
         own.active_at = own.active_at.max(self.busy_at);
         if company == Company::Alone && !standing.tangled {
-            (self.marks, self.overlap, own.level) = (Marks::empty(), 0, self.level);
+            (self.marks, self.overlap, own.level) = (Marks::empty(), [0; MAX_CARDS], self.level);
             return Decision { notice: own, turn_ends: u64::MAX, ..Decision::default() };
         }
 
@@ -181,9 +197,12 @@ impl State {
         if phase != before || phase == Marks::RUNNING && now >= self.since + turn {
             self.since = now;
         }
+        if before == Marks::RUNNING && phase.is_empty() {
+            // The wait for more work was not its own wish.
+            self.paid_at = self.paid_at.saturating_sub(field.weight.whole_for(LINGER));
+        }
         let overdue = standing.busy && !phase.intersects(Marks::HOLDING);
         self.marks = (self.marks - Marks::PHASE) | phase;
-        self.marks.set(Marks::COMPUTING, standing.computing);
         self.marks.set(Marks::LATE, overdue || phase == Marks::DRAINING && now > self.since + TURN / 2);
         self.marks &= if phase == Marks::WAITING { Marks::all() } else { !Marks::FRESH };
         own.marks |= self.marks;
@@ -200,10 +219,12 @@ impl State {
     }
 
     /// Books the time since the last step.
-    fn account(&mut self, now: u64, standing: &Standing, field: &Field) {
+    fn account(&mut self, now: u64, standing: &Standing, own: &Notice, field: &Field) {
         let passed = now.saturating_sub(std::mem::replace(&mut self.stepped_at, now));
         let held = if self.marks.intersects(Marks::HOLDING | Marks::LATE) { passed.min(LONGEST_STEP) } else { 0 };
-        let cost = field.weight.whole_for(held / (1 + u64::from(self.overlap)));
+        let busy_cards = (0..MAX_CARDS).filter(|at| own.busy_cards >> at & 1 != 0);
+        let cost =
+            field.weight.whole_for(held / (1 + busy_cards.map(|at| u64::from(self.overlap[at])).min().unwrap_or(0)));
         self.level = faded(self.level, passed).saturating_add(cost);
         if !field.rivals.is_empty() {
             self.paid_at = (self.paid_at.max(now.saturating_sub(MAX_CREDIT)) + cost).min(now + LONGEST_OVERDRAFT);
@@ -225,7 +246,7 @@ impl State {
                 (faded(self.makeup, passed) + if kept_back { 2 * passed.min(LONGEST_STEP) } else { 0 }).min(MEMORY)
             }
         };
-        self.overlap = field.rivals.iter().filter(|it| it.is(Marks::COMPUTING)).count() as u32;
+        self.overlap = own.cards.map(|key| field.rivals.iter().filter(|it| it.computes_on(key)).count().min(255) as u8);
     }
 
     fn next_phase(&self, now: u64, standing: &Standing, own: &Notice, field: &Field) -> Marks {

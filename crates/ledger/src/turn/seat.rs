@@ -27,7 +27,8 @@ pub struct Seat {
     wanted_at: AtomicU64,
     owed_at: AtomicU64,
     tangled_until: AtomicU64,
-    /// For each process, by its slot: until when it vouches for work in flight. The lowest bit is set for kernels.
+    /// For each process, by its slot: until when it vouches for work in flight. The lowest bits tell the cards
+    /// on which some of that is kernels.
     busy_until: [AtomicU64; 16],
     leased_until: AtomicU64,
     next_step: AtomicU64,
@@ -92,12 +93,24 @@ impl Seat {
         self.tangled_until.store(now + TANGLED_FOR, Relaxed);
     }
 
-    pub fn note_busy(&self, slot: usize, until: u64, computing: bool) {
-        self.busy_until[slot % self.busy_until.len()].store(until & !1 | u64::from(computing), Relaxed);
+    pub fn note_busy(&self, slot: usize, until: u64, computing_cards: u16) {
+        self.busy_until[slot % self.busy_until.len()].store(until & !0xFFFF | u64::from(computing_cards), Relaxed);
+    }
+
+    fn busy(&self, now: u64) -> impl Iterator<Item = u64> {
+        self.busy_until.iter().map(|until| until.load(Relaxed)).filter(move |&until| now < until)
+    }
+
+    pub fn busy_processes(&self, now: u64) -> usize {
+        self.busy(now).count()
     }
 
     pub fn is_busy(&self, now: u64) -> bool {
-        self.busy_until.iter().any(|until| now < until.load(Relaxed))
+        self.busy(now).next().is_some()
+    }
+
+    pub fn computing_cards(&self, now: u64) -> u16 {
+        self.busy(now).fold(0, |cards, word| cards | word as u16)
     }
 
     pub fn active_at(&self) -> u64 {
@@ -105,13 +118,12 @@ impl Seat {
     }
 
     pub fn standing(&self, now: u64, capped: bool, owing: bool) -> Standing {
-        let computing = |until: u64| now < until && until & 1 != 0;
         Standing {
             capped,
             owing,
             wants: now < self.wanted_at.load(Relaxed) + CLAIM_LIFE && !owing,
             busy: self.is_busy(now),
-            computing: self.busy_until.iter().any(|until| computing(until.load(Relaxed))),
+            family_share: None,
             tangled: now < self.tangled_until.load(Relaxed),
             launched_at: self.launched_at.load(Relaxed),
             owed_at: self.owed_at.load(Relaxed),

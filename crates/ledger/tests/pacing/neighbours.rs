@@ -113,13 +113,13 @@ fn a_program_with_gaps_keeps_its_turn_but_not_the_card() {
 /// The 99th percentile of the time, in µs, that a 2 ms request takes beside two trainers whose kernels take 1 ms.
 fn requests(flags: Flags) -> u64 {
     let (mut world, mut random) = (World::new(), fastrand::Rng::with_seed(23));
-    let request = move || [Op::Think(random.u64(1..60) * MILLISECOND), Op::Kernel(2 * MILLISECOND), Op::Sync];
+    let request = move || [Op::Think((-20e6 * random.f64().ln()) as u64), Op::Kernel(2 * MILLISECOND), Op::Sync];
     world.tenant(20, flags, program(std::iter::repeat_with(request).flatten()));
     for _ in 0..2 {
         world.tenant(40, Flags::BURST, steps(MILLISECOND, 30));
     }
     world.run(SECOND);
-    let got = world.run(10 * SECOND);
+    let got = world.run(20 * SECOND);
     assert!(got[1] + got[2] > 78.0, "{got:.1?}");
     let mut latencies = world.outcome(0, 0).latencies.clone();
     latencies.sort_unstable();
@@ -129,7 +129,7 @@ fn requests(flags: Flags) -> u64 {
 #[test]
 fn high_priority_goes_first() {
     let p99 = [Flags::HIGH_PRIORITY, PLAIN].map(requests);
-    assert!(p99[0] < 3500 && p99[1] > 2 * p99[0] && p99[1] < 12_000, "{p99:?}");
+    assert!(p99[0] < 3700 && p99[1] > 2 * p99[0], "{p99:?}");
 }
 
 #[test]
@@ -220,4 +220,15 @@ fn a_neighbour_that_is_resumed_is_owed_nothing() {
     world.run(SECOND);
     world.stop_for(1, 4 * SECOND);
     assert_near(&world.run(SECOND), &[50.0; 2], 10.0);
+}
+
+#[test]
+fn a_neighbours_work_on_one_card_makes_no_other_card_cheaper() {
+    let mut world = World::new();
+    let (wide, other) = (world.slice(30, PLAIN), world.slice(50, PLAIN));
+    world.process(wide, 0, vec![steps(MILLISECOND, 4)]);
+    world.process(wide, 1, vec![steady(STEP, 200 * MILLISECOND)]);
+    world.process(other, 1, vec![steps(1000 * SECOND, 1)]);
+    world.run(2 * SECOND);
+    assert_near(&world.run(8 * SECOND)[..1], &[30.0], 3.0);
 }

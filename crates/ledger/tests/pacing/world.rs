@@ -167,7 +167,7 @@ impl Process {
         for (tag, lane) in tags.clone().zip(&mut self.lanes) {
             let was_idle = lane.backlog.busy_since().is_none();
             if now >= lane.ready_at && lane.run_thread(&self.member, self.card, tag, now) && was_idle {
-                self.member.note_work(now, true, true);
+                self.member.note_work(now, true, &[uuid(self.card)]);
             }
         }
         if now < self.sample_at {
@@ -181,7 +181,7 @@ impl Process {
         }
         let busy = self.lanes.iter().filter(|lane| lane.backlog.busy_since().is_some());
         let slack = busy.map(|lane| lane.backlog.slack(now)).min();
-        self.member.note_work(now, slack.is_some(), slack.is_some());
+        self.member.note_work(now, slack.is_some(), slack.map(|_| uuid(self.card)).as_slice());
         self.member.tend(now);
         self.tick = pace::next_tick(self.tick, now + slack.unwrap_or(0).saturating_sub(pace::TICK));
         self.sample_at = pace::sampling_time(self.tick);

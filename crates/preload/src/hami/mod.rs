@@ -35,7 +35,8 @@ impl Pod {
     /// All processes that name the same region are one slice.
     pub fn enter(variables: &Variables) -> Result<(Self, Slice), Error> {
         let settings = variables.settings()?;
-        let region = Region::open_or_create(settings.region.as_ref(), settings.priority).and_then(|it| identity(it.0));
+        let region = Region::open_or_create(settings.region.as_ref(), settings.priority, &settings.cards)
+            .and_then(|it| identity(it.0));
         let region = region.map_err(|cause| Error::Malformed {
             what: "the shared cache".into(),
             text: settings.region.clone(),
@@ -48,7 +49,7 @@ impl Pod {
         };
         let mut flags = Flags::SCHEDULED | Flags::METERED;
         flags.set(Flags::HIGH_PRIORITY, settings.priority < USUAL_PRIORITY);
-        let folder = Folder::from_variable().or_else(Folder::of_container).unwrap_or_else(Folder::usual);
+        let folder = Folder::from_variable().unwrap_or_else(Folder::common);
         let terms = Terms { limits, flags, ..Terms::default() };
         let slice = Slice::open_or_create(&folder, &format!("hami-{region:x}").parse()?, &terms)?;
         extern "C" fn at_exit() {
@@ -78,21 +79,38 @@ impl Pod {
         }
     }
 
-    /// Shows the monitor the slice's use, less this process's if it is `leaving`, and takes the monitor's orders.
-    pub fn report(&self, member: &Member, leaving: bool) {
+    /// Shows the monitor the slice's use, and takes its orders.
+    pub fn report(&self, member: &Member) {
         // A region that has gone costs the monitor its figures. The limits do not depend on it.
-        let _ = Region::open(self.settings.region.as_ref()).and_then(|region| {
-            // At an exit from a signal handler, this very thread may have the lock.
-            let indexes = self.indexes.try_lock().map(|it| it.clone()).unwrap_or_default();
-            for mut card in member.overall_use() {
-                if leaving {
-                    card.memory_used = card.memory_used.saturating_sub(member.own_use(card.uuid));
-                    card.compute_used = card.compute_used.filter(|_| card.memory_used > 0);
+        let _ = Region::open(self.settings.region.as_ref())
+            .and_then(|region| self.show_use(&region, member).and_then(|_| self.follow_monitor(&region, member)));
+    }
+
+    /// There may be no process left to correct the figures afterwards.
+    pub fn report_exit(&self, member: &Member) {
+        member.leave();
+        if let Ok(region) = Region::open(self.settings.region.as_ref()) {
+            // Another process may have left, and written its figures, while these were on their way.
+            let mut shown = None;
+            for _ in 0..8 {
+                let now = self.show_use(&region, member).ok();
+                if std::mem::replace(&mut shown, now) == now {
+                    break;
                 }
-                indexes.get(&card.uuid).map_or(Ok(()), |&index| region.show_use(index, &card))?;
             }
-            if leaving { Ok(()) } else { self.follow_monitor(&region, member) }
-        });
+        }
+    }
+
+    /// Gives the sum of the memory shown.
+    fn show_use(&self, region: &Region, member: &Member) -> io::Result<u64> {
+        // At an exit from a signal handler, this very thread may have the lock.
+        let indexes = self.indexes.try_lock().map(|it| it.clone()).unwrap_or_default();
+        let mut cards = member.lasting_use();
+        for card in &mut cards {
+            card.compute_used = card.compute_used.filter(|_| card.memory_used > 0);
+            indexes.get(&card.uuid).map_or(Ok(()), |&index| region.show_use(index, card))?;
+        }
+        Ok(cards.iter().map(|card| card.memory_used).sum())
     }
 
     fn follow_monitor(&self, region: &Region, member: &Member) -> io::Result<()> {

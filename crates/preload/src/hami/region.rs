@@ -2,17 +2,18 @@
 //!
 //! The monitor maps it once, so it is never replaced or shortened. It sums the slots, so the first carries the slice.
 
-use std::fs::{File, OpenOptions, Permissions};
+use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 
 use gpuslice_driver::cuda::uuid_text;
-use gpuslice_ledger::{CardUse, Uuid};
+use gpuslice_ledger::{CardUse, Limits, Share, Uuid, open_file};
 
 const BYTES: u64 = 2_008_952;
 const MAGIC: i32 = 19_920_718;
 const VERSION: [i32; 2] = [1, 2];
+const SEMAPHORES: [u64; 2] = [24, SLOT_COUNT + 24];
 const CARD_COUNT: u64 = 56;
 const UUIDS: u64 = 64;
 const UUID_BYTES: u64 = 96;
@@ -29,15 +30,24 @@ pub const ACTIVE: i32 = 2;
 const PRIORITY: u64 = SLOT_COUNT + 12;
 const LAST_LAUNCH: u64 = SLOT_COUNT + 16;
 
+fn open_semaphore() -> [u8; size_of::<libc::sem_t>()] {
+    // SAFETY: a `sem_t` is plain bytes that hold no address, and the call only fills them in.
+    unsafe {
+        let mut semaphore: libc::sem_t = std::mem::zeroed();
+        libc::sem_init(&mut semaphore, 1, 1);
+        std::mem::transmute(semaphore)
+    }
+}
+
 pub struct Region(pub File);
 
 impl Region {
     /// The region is opened for each use, since the program could close a descriptor that was kept.
     pub fn open(path: &Path) -> io::Result<Self> {
-        OpenOptions::new().read(true).write(true).open(path).map(Self)
+        open_file(path, true).map(Self)
     }
 
-    pub fn open_or_create(path: &Path, priority: i32) -> io::Result<Self> {
+    pub fn open_or_create(path: &Path, priority: i32, cards: &[Limits]) -> io::Result<Self> {
         if let Ok(made) = File::create_new(path) {
             made.set_permissions(Permissions::from_mode(0o666))?;
         }
@@ -49,6 +59,11 @@ impl Region {
             [(4, VERSION[0]), (8, VERSION[1]), (SWITCH, 1), (RECENT, ACTIVE)]
                 .into_iter()
                 .try_for_each(|(at, value)| region.set_word(at, value))?;
+            // A container may be restarted on HAMi-core, which then takes its locks and limits from here.
+            SEMAPHORES.into_iter().try_for_each(|at| region.update(at, &open_semaphore()))?;
+            for (index, card) in (0..).zip(cards) {
+                region.show_limits(index, card.memory.map(|quota| quota.bytes(0)), card.compute)?;
+            }
         }
         // The monitor takes the file up as soon as it finds the magic number.
         [(PRIORITY, priority), (SLOT, std::process::id() as i32), (SLOT_STATUS, 1), (SLOT_COUNT, 1), (0, MAGIC)]
@@ -79,16 +94,16 @@ impl Region {
         self.update(CARD_COUNT, &count.to_ne_bytes())
     }
 
+    fn show_limits(&self, index: u64, memory: Option<u64>, compute: Option<Share>) -> io::Result<()> {
+        self.update(MEMORY_LIMITS + 8 * index, &memory.unwrap_or(0).to_ne_bytes())?;
+        let percent = compute.unwrap_or(Share::WHOLE).percent().ceil() as u64;
+        self.update(COMPUTE_LIMITS + 8 * index, &percent.to_ne_bytes())
+    }
+
     pub fn show_use(&self, index: u64, card: &CardUse) -> io::Result<()> {
-        let percent = |value: f64| value.round() as u64;
+        self.show_limits(index, card.memory_limit, card.compute_limit)?;
+        self.update(SLOT + 1176 + 48 * index, &(card.compute_used.unwrap_or(0.0).round() as u64).to_ne_bytes())?;
         let memory = SLOT + 8 + 64 * index;
-        [
-            (MEMORY_LIMITS + 8 * index, card.memory_limit.unwrap_or(0)),
-            (COMPUTE_LIMITS + 8 * index, card.compute_limit.map_or(100, |share| percent(share.percent()))),
-            (SLOT + 1176 + 48 * index, card.compute_used.map_or(0, percent)),
-        ]
-        .into_iter()
-        .try_for_each(|(at, value)| self.update(at, &value.to_ne_bytes()))?;
         // Context, modules, buffers, an unused word, and the total. The meter does not tell the kinds apart.
         self.update(memory, [0, 0, card.memory_used, 0, card.memory_used].map(u64::to_ne_bytes).as_flattened())
     }

@@ -10,11 +10,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLo
 use std::time::Duration;
 
 use gpuslice_ledger::backlog::{Backlog, Verdict};
+use gpuslice_ledger::coast::Coast;
 use gpuslice_ledger::pace::{self, MICROSECOND, MILLISECOND};
 use gpuslice_ledger::{Member, Uuid};
 use rustc_hash::FxHashMap;
 
-use crate::guest::{lock, spawn_deaf, stop};
+use crate::guest::{KeptErrno, lock, spawn_deaf, stop};
 
 /// A vendor's stream, context or event.
 pub type Handle = usize;
@@ -59,12 +60,18 @@ struct Lane {
     card: Uuid,
     /// The time of the last launch that was part of a flood.
     flooded_at: AtomicU64,
-    /// While set, launches are only counted. The sampler clears it when the flood ends, or may have to be held.
-    coasting: AtomicBool,
-    coasted: AtomicU64,
+    coast: Coast,
     /// Whether it has gone with its context.
     gone: AtomicBool,
     state: Mutex<LaneState>,
+}
+
+impl Lane {
+    fn forget_unmarked(&self) {
+        let mut state = lock(&self.state);
+        self.coast.close();
+        state.backlog.forget_unmarked();
+    }
 }
 
 #[derive(Default)]
@@ -119,13 +126,8 @@ impl Pacer {
             launch();
             return Ok(());
         };
-        let (marker, admitted) = if lane.coasting.load(Relaxed) && !work.blocking {
-            // Not an atomic addition, which would double the cost. A count that is lost only ends the coasting.
-            lane.coasted.store(lane.coasted.load(Relaxed) + 1, Relaxed);
-            (None, 0)
-        } else {
-            self.admit::<S>(member, &lane, work)?
-        };
+        let coasts = !work.blocking && lane.coast.pass(work.key);
+        let (marker, admitted) = if coasts { (None, 0) } else { self.admit::<S>(member, &lane, work)? };
         let queued = launch();
         if let Some(marker) = marker {
             let state = &mut *lock(&lane.state);
@@ -156,8 +158,7 @@ impl Pacer {
                 context,
                 card,
                 flooded_at: 0.into(),
-                coasting: false.into(),
-                coasted: 0.into(),
+                coast: Coast::default(),
                 gone: false.into(),
                 state: Mutex::default(),
             });
@@ -181,6 +182,7 @@ impl Pacer {
             let mut state = lock(&lane.state);
             state.computing = work.is_kernel;
             let backlog = &mut state.backlog;
+            backlog.push_coasted(lane.coast.close(), now);
             if limited && backlog.wants_settling(now, &outlook) {
                 S::unobtrusively(|| backlog.settle(now, S::finished, || false));
             }
@@ -193,22 +195,22 @@ impl Pacer {
                 verdict = Verdict::Crowded;
             }
             if verdict == Verdict::Go || backlog.force(now) {
-                let coasts = backlog.may_coast(work.key, now, &outlook);
-                let limited = limited && !coasts;
                 let wanted = limited && backlog.wants_marker(work.key, now);
                 let marked = wanted || !S::is_shared(lane.stream) || self.is_capturing();
                 let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
                 let marker = marked.then(take).transpose()?;
-                if backlog.is_flood(now) {
+                let is_flood = backlog.is_flood(now);
+                if is_flood {
                     lane.flooded_at.store(now, Relaxed);
                 }
                 match (marked, limited) {
                     (true, _) => {}
                     (false, true) => backlog.push(None, work.key, now),
-                    (false, false) => {
-                        backlog.push_unlimited(now);
-                        lane.coasting.store(coasts, Relaxed);
-                    }
+                    (false, false) => backlog.push_unlimited(now),
+                }
+                if is_flood && !marked {
+                    let (is_tiny, count) = backlog.coasting(work.key, &outlook);
+                    lane.coast.allow(work.key, is_tiny, count);
                 }
                 if work.blocking {
                     backlog.begin_blocking_call(now);
@@ -219,10 +221,12 @@ impl Pacer {
                 return Ok((marker, now));
             }
             let slack = backlog.slack(now);
+            let own_work = state.sampled && self.lanes_sampled.load(Relaxed) == 1;
             drop(state);
+            let _errno = KeptErrno::now();
             now = match verdict {
-                Verdict::Held => member.pause(now, &outlook),
-                _ => await_room(now - arrived, slack, outlook.just_in_time),
+                Verdict::Held => member.pause(now, &outlook, own_work),
+                _ => await_room(now - arrived, slack),
             };
         }
     }
@@ -233,7 +237,7 @@ impl Pacer {
             let now = pace::now();
             self.first_work.get_or_init(S::close_at_exit);
             self.lanes_sampled.fetch_add(1, Relaxed);
-            member.note_work(now, true, state.computing);
+            member.note_work(now, true, state.computing.then_some(lane.card).as_slice());
             // The sampler is gone only when the process is exiting.
             let _ = self.sampler::<S>(member).send((lane.clone(), now));
         }
@@ -251,6 +255,7 @@ impl Pacer {
 
     /// Call before a context is made on `card`. From then on the slice keeps an eye on its neighbours there.
     pub fn arrive<S: Streams>(&'static self, member: &'static Member, card: Uuid) {
+        let _errno = KeptErrno::now();
         member.arrive(card, pace::now());
         self.sampler::<S>(member);
     }
@@ -269,7 +274,7 @@ impl Pacer {
     /// Call before a capture begins. From its return, no stream is queried until [`Self::end_capture`].
     pub fn begin_capture(&self) {
         self.captures.fetch_add(1, SeqCst);
-        self.lanes().values().for_each(|lane| lock(&lane.state).backlog.forget_unmarked());
+        self.lanes().values().for_each(|lane| lane.forget_unmarked());
     }
 
     pub fn end_capture(&self) {
@@ -279,7 +284,7 @@ impl Pacer {
     /// Call before a stream is destroyed. From its return, the stream is not queried.
     pub fn release_stream(&self, stream_id: u64) {
         if let Some(lane) = self.lanes().get(&stream_id) {
-            lock(&lane.state).backlog.forget_unmarked();
+            lane.forget_unmarked();
         }
     }
 
@@ -314,12 +319,12 @@ impl Pacer {
 }
 
 /// Waits a little for a crowded stream, which will not run dry within `slack`. Gives the time.
-fn await_room(waited: u64, slack: u64, just_in_time: bool) -> u64 {
+fn await_room(waited: u64, slack: u64) -> u64 {
     /// No sleep is as short as a small kernel.
     const SPIN: u64 = 30 * MICROSECOND;
     match slack {
         pace::TICK.. => std::thread::sleep(Duration::from_nanos(slack)),
-        _ if waited < SPIN || just_in_time && slack > 0 => std::thread::yield_now(),
+        _ if waited < SPIN => std::thread::yield_now(),
         _ => std::thread::sleep(Duration::from_nanos((waited / 4).min(pace::TICK))),
     }
     pace::now()

@@ -37,6 +37,7 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<
     let mut lanes: Vec<(Arc<Lane>, u64)> = Vec::new();
     let mut cards: BTreeMap<Uuid, (Sampling, Option<Activity>)> = BTreeMap::new();
     let (mut tick, mut needed_at, mut slack, mut chores_at) = (0, 0, 0u64, 0);
+    let mut worked_at = None;
     loop {
         let now = pace::now();
         member.tend(now);
@@ -44,12 +45,17 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<
             chores_at = now + CHORES_EVERY;
             Process::current().inspect(|process| process.report());
         }
+        if !lanes.is_empty() {
+            worked_at = Some(now);
+        }
+        // The debt and the turn are the whole slice's, and no reason for a process that does nothing to stay up.
+        let has_worked_within = |time| worked_at.is_some_and(|at| now < at + time);
         let debt = member.outlook(now).debt;
-        if !lanes.is_empty() || debt > 0 {
+        if !lanes.is_empty() || debt > 0 && has_worked_within(CHORES_EVERY) {
             needed_at = now + debt;
         }
         let nap = match debt {
-            _ if !lanes.is_empty() || member.has_turn() => 0,
+            _ if !lanes.is_empty() || member.has_turn() && has_worked_within(AWAKE) => 0,
             _ if now > needed_at + AWAKE || member.is_in_line() => CHORES_EVERY,
             // Waking takes longer than a short burst of work, so be awake before the gate opens.
             debt => debt.saturating_sub(2 * TICK).min(CHORES_EVERY),
@@ -67,15 +73,14 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<
         if pacer.closed.load(Relaxed) {
             return;
         }
-        let (mut computing, mut least_slack) = (false, MAX_STRIDE);
-        let may_coast = member.outlook(now).unhindered && !pacer.is_capturing();
+        let (mut computing, mut least_slack) = (Vec::new(), MAX_STRIDE);
         lanes.retain_mut(|(lane, arrived)| {
-            let found = look::<S>(lane, may_query.is_ok(), may_coast);
+            let found = look::<S>(lane, may_query.is_ok());
             let arrived = std::mem::replace(arrived, u64::MAX);
             let activity = found.activity.map(|activity| Activity { since: activity.since.min(arrived), ..activity });
             let on_card = &mut cards.entry(lane.card).or_default().1;
             *on_card = on_card.take().into_iter().chain(activity).reduce(Activity::and);
-            computing |= found.in_flight && found.computing;
+            computing.extend((found.in_flight && found.computing).then_some(lane.card));
             least_slack = least_slack.min(found.slack);
             pacer.lanes_sampled.fetch_sub(usize::from(!found.in_flight), Relaxed);
             found.in_flight
@@ -93,24 +98,20 @@ pub fn run<S: Streams>(pacer: &Pacer, member: &Member, arrivals: &Receiver<(Arc<
                 member.charge(card, &sample);
             }
         }
-        member.note_work(now, pacer.lanes_sampled.load(Relaxed) > 0, computing);
+        member.note_work(now, pacer.lanes_sampled.load(Relaxed) > 0, &computing);
     }
 }
 
-fn look<S: Streams>(lane: &Lane, may_query: bool, may_coast: bool) -> Finding {
-    let (now, since) = (pace::now(), lane.flooded_at.load(Relaxed));
-    let coasts = may_coast && lane.coasted.swap(0, Relaxed) * 2 * FLOOD_GAP >= now.saturating_sub(since).max(1);
-    if coasts {
-        lane.flooded_at.store(now, Relaxed);
-    }
-    if coasts || now < since + 2 * FLOOD_GAP {
+fn look<S: Streams>(lane: &Lane, may_query: bool) -> Finding {
+    let since = lane.flooded_at.load(Relaxed);
+    if pace::now() < since + 2 * FLOOD_GAP || lane.coast.is_flowing() {
         // A query would say no more, and the flood would sleep on the locks that it takes.
         let activity = Some(Activity { since, stall: None, moving: true });
         return Finding { activity, in_flight: true, computing: true, slack: 0 };
     }
     let state = &mut *lock(&lane.state);
     let now = pace::now();
-    lane.coasting.store(false, Relaxed);
+    state.backlog.push_coasted(lane.coast.close(), now);
     if may_query {
         S::unobtrusively(|| state.backlog.settle(now, S::finished, || S::drained(lane.context, lane.stream)));
     }

@@ -2,6 +2,7 @@
 //! process run side by side, and processes take turns.
 
 use std::fs::OpenOptions;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,8 +19,13 @@ const PROCESS_BITS: u32 = 16;
 type Cards = [AtomicU64; CARDS];
 
 static SHARED: LazyLock<Option<MmapRaw>> = LazyLock::new(|| {
-    let file = OpenOptions::new().read(true).write(true).open(super::client::control_path().ok()?).ok()?;
-    file.set_len(size_of::<Cards>() as u64).ok()?;
+    const BYTES: u64 = size_of::<Cards>() as u64;
+    // In a shared folder, another user may have put a link in its place.
+    let mut options = OpenOptions::new();
+    let file =
+        options.read(true).write(true).custom_flags(libc::O_NOFOLLOW).open(super::client::control_path().ok()?).ok()?;
+    file.metadata().ok().filter(|found| found.nlink() == 1 && [0, BYTES].contains(&found.len()))?;
+    file.set_len(BYTES).ok()?;
     MmapRaw::map_raw(&file).ok()
 });
 

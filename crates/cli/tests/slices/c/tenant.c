@@ -40,6 +40,10 @@ static int open_card(int ordinal) {
   return cu(CtxSetCurrent)(primary);
 }
 
+// Destructors run after the handlers that `atexit` has registered.
+static int on_exit_linger;
+__attribute__((destructor)) static void linger(void) { usleep(on_exit_linger * 100000); }
+
 static void exit_with_seven(int number) { exit(7); }
 
 // Puts a file of its own in the place of each descriptor that gpuslice may have.
@@ -84,6 +88,7 @@ static int obey(const char* line) {
   if (IS(verb, "sync")) return synchronize();
   if (IS(verb, "busy")) return keep_busy(word, a * 1000, b, c);
   if (IS(verb, "work")) return work_for(word, a * 1000, b * MS);
+  if (IS(verb, "linger")) return on_exit_linger = 1, 0;
   if (IS(verb, "serve")) return serve();
   if (IS(verb, "hijack")) return take_over_descriptors(word);
   if (IS(verb, "order")) return order_by_event();

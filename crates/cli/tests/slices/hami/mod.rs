@@ -113,6 +113,8 @@ fn the_monitor_sees_what_the_processes_of_a_pod_use() {
     let uuid = |card: u32| gpuslice_driver::cuda::uuid_text(gpuslice_driver::simulated::card_uuid(card));
     assert_eq!(region.cards(), [(uuid(0), GIB), (uuid(1), 16 * GIB)]);
     assert_eq!([Region::SWITCH, Region::PRIORITY].map(|at| region.int(at)), [1, 1]);
+    // HAMi-core needs its two semaphores open, should the container be restarted on it.
+    assert_eq!([24, 2_008_920].map(|at| region.int(at)), [1, 1]);
     drop(first);
     eventually(|| region.memory(0) == CONTEXT);
     assert_eq!((second.exit_status("info"), region.memory(0)), (0, 0));
@@ -158,7 +160,8 @@ fn the_monitors_block_holds_unless_the_pod_of_high_priority_takes_turns() {
         start.elapsed() > Duration::from_secs(6)
     };
     assert!(is_blocked());
-    let _server = high.tenant("CUDA_DEVICE_SM_LIMIT=50 CUDA_TASK_PRIORITY=0");
+    let mut server = high.tenant("CUDA_DEVICE_SM_LIMIT=50 CUDA_TASK_PRIORITY=0");
+    server.must("launch kernel 1");
     assert!(!is_blocked() && high.region().int(Region::PRIORITY) == 0);
 }
 
@@ -181,4 +184,13 @@ fn a_slice_made_inside_a_pod_is_charged_once_and_held_to_the_pods_limits() {
     assert_eq!(tenant.free(), GIB - CONTEXT);
     eventually(|| pod.region().memory(0) == CONTEXT);
     assert_held(&mut tenant, "kernel", None, "kernel");
+}
+
+#[test]
+fn processes_that_end_together_leave_no_use_showing() {
+    let Some(machine) = node() else { return };
+    let pod = Pod::new(&machine, "a");
+    let tenants = [(); 6].map(|()| pod.tenant("CUDA_DEVICE_MEMORY_LIMIT=4g"));
+    std::thread::scope(|scope| tenants.map(|mut tenant| drop(scope.spawn(move || tenant.exit_status("linger")))));
+    assert_eq!(pod.region().memory(0), 0);
 }
