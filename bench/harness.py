@@ -20,7 +20,9 @@ class Tool:
     path: str
     scratch: str
 
-    def wrap(self, command: Sequence[str], memory: int | None = None, cap: int | None = None, options: str = "") -> list[str]:
+    def wrap(
+        self, command: Sequence[str], memory: int | None = None, cap: int | None = None, options: str = ""
+    ) -> list[str]:
         """`options` are gpuslice's own."""
         if self.name == "gpuslice":
             limits = [f"--memory={memory}MiB"] * bool(memory) + [f"--compute={cap}%"] * bool(cap)

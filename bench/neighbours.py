@@ -122,7 +122,9 @@ def crowd(bare: Tool, tools: list[Tool]) -> None:
 
     def seconds_and_errors(commands: Sequence[Sequence[str]]) -> tuple[float, int]:
         start = time.perf_counter()
-        started = [subprocess.Popen(each, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for each in commands]
+        started = [
+            subprocess.Popen(each, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True) for each in commands
+        ]
         lines = [line for process in started for line in process.communicate()[0].splitlines()]
         answers = sum(line.replace(".", "").isdigit() for line in lines)
         return time.perf_counter() - start, max(count, len(lines)) - answers
@@ -147,11 +149,11 @@ def processor(bare: Tool, tools: list[Tool], seconds: float) -> None:
         time.sleep(length)
         return (used() - before) / length / 1e7
 
-    def throttled(program: Program) -> float:
-        together([program], ["unsynchronized"], 0)
-        program.say(f"unsynchronized {seconds / 2}")
-        program.hear()
-        percent = percent_of_a_core(program, seconds * 0.4)
+    def throttled(tool: Tool, cap: int) -> float:
+        """The program queues 2 ms kernels, and hardly uses the processor itself."""
+        program = Program(tool.wrap([tools[0].path, "trial", "work", "1000"], memory=1024, cap=cap))
+        time.sleep(1.5)
+        percent = percent_of_a_core(program, seconds / 3)
         program.end()
         return percent
 
@@ -163,9 +165,8 @@ def processor(bare: Tool, tools: list[Tool], seconds: float) -> None:
         return percent
 
     resting = [worker(tool, cap=50) for tool in [bare, *tools]]
-    working = {cap: [worker(tool, cap=cap) for tool in tools] for cap in [10, 50, 90]}
-    await_imports(resting + [program for each in working.values() for program in each])
+    await_imports(resting)
     heading("percent of a core, whole process", "bare", *(tool.name for tool in tools))
     row("idle, with a context", *(f"{idle(program):.3f}" for program in resting))
-    for cap, programs in working.items():
-        row(f"throttled at {cap}%", "", *(f"{throttled(program):.1f}" for program in programs))
+    for cap in [10, 50, 90]:
+        row(f"throttled at {cap}%", "", *(f"{throttled(tool, cap):.1f}" for tool in tools))

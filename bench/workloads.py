@@ -77,7 +77,7 @@ def request() -> Step:
     return lambda: [a @ a for _ in range(11)]
 
 
-WORKLOADS = {each.__name__: each for each in [matmul, resnet, graph, streams, flood, request]} | {"unsynchronized": matmul}
+WORKLOADS = {each.__name__: each for each in [matmul, resnet, graph, streams, flood, request]}
 
 
 @functools.cache
@@ -94,8 +94,7 @@ def laps(name: str, seconds: float) -> list[tuple[float, float]]:
     times, end = [], time.perf_counter() + seconds
     while (start := time.perf_counter()) < end:
         step()
-        if name != "unsynchronized":
-            torch.cuda.synchronize()
+        torch.cuda.synchronize()
         times.append((start, time.perf_counter()))
         if name == "request":
             time.sleep(random.expovariate(1 / MEAN_SECONDS_BETWEEN_REQUESTS))

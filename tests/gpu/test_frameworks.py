@@ -101,3 +101,15 @@ def test_doctor_and_demo_use_the_card():
     demo = output([GPUSLICE, "demo", "--seconds", "3"])
     assert "NVIDIA" in demo.splitlines()[0]
     assert demo.count("refused") == 3
+
+
+def test_pytorch_is_held_by_hamis_variables(tmp_path):
+    library = output([GPUSLICE, "libs", tmp_path]).strip()
+    region = tmp_path / "pod.cache"
+    limits = {"CUDA_DEVICE_MEMORY_LIMIT_0": "8192m", "CUDA_DEVICE_SM_LIMIT": "30"}
+    command = [sys.executable, HERE / "programs.py", "torch_recovery"]
+    lines = output(command, LD_PRELOAD=library, CUDA_DEVICE_MEMORY_SHARED_CACHE=str(region), **limits).splitlines()
+    assert json.loads(lines[-1])["total"] == QUOTA
+    shown = region.read_bytes()
+    assert shown[64:104].decode() in output(["nvidia-smi", "-L"]).splitlines()[0]
+    assert int.from_bytes(shown[1600:1608], sys.byteorder) == QUOTA

@@ -34,7 +34,8 @@ Examples:
   gpuslice run --memory 40GiB --compute 50% --burst --wait --report -- python train.py
   gpuslice run --join tune -- nvidia-smi
 
-Exit status: the program's own; 2 for a wrong command line; 75 where the card has no room; 78 where a limit is malformed or cannot be enforced; \
+Exit status: the program's own; 2 for a wrong command line; 75 where the card has no room; 78 where \
+a limit is malformed or cannot be enforced; \
 126 and 127 as in a shell.")]
 pub struct Options {
     /// The memory quota on each card, like 8GiB, 512MiB or 25% [default: no limit]
@@ -66,7 +67,8 @@ pub struct Options {
     #[arg(long)]
     name: Option<String>,
     /// Enter a running slice of yours, instead of making one
-    #[arg(long, value_name = "NAME", conflicts_with_all = ["memory", "compute", "burst", "priority", "wait", "overcommit", "device", "name"])]
+    #[arg(long, value_name = "NAME", conflicts_with_all = ["memory", "compute", "device", "name"])]
+    #[arg(conflicts_with_all = ["burst", "priority", "wait", "overcommit"])]
     join: Option<String>,
     /// Use simulated cards: two, of 16GiB each
     #[arg(long, value_name = "VENDOR", ignore_case = true)]

@@ -25,7 +25,8 @@ Examples:
 
 A quota under the present use takes nothing away; the slice just cannot grow.
 
-Exit status: 2 for a wrong command line; 75 where the card has no room; 78 where a limit is malformed, or may not be set."
+Exit status: 2 for a wrong command line; 75 where the card has no room; 78 where a limit is \
+malformed, or may not be set."
 )]
 pub struct Options {
     /// A slice of yours, as in `gpuslice list`

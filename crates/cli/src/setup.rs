@@ -12,7 +12,8 @@ use crate::failure::{Failure, Outcome};
 Example:
   sudo gpuslice setup
 
-This makes the folder /var/lib/gpuslice, or the one in GPUSLICE_DIR. To undo it, remove the folder while no slice runs.")]
+This makes the folder /var/lib/gpuslice, or the one in GPUSLICE_DIR. To undo it, remove the folder \
+while no slice runs.")]
 pub struct Options {}
 
 pub fn setup() -> Outcome {

@@ -35,7 +35,8 @@ bitflags::bitflags! {
         const HIDES_CARDS = 1 << 3;
         /// The cards were named at the start. If not, each is added when it is first used.
         const FIXED_CARDS = 1 << 4;
-        /// A cluster's scheduler has placed it and chosen its limits. A quota above a card's size means all of the card.
+        /// A cluster's scheduler has placed it and chosen its limits. A quota above a card's size means all of the
+        /// card.
         const SCHEDULED = 1 << 5;
         /// Its limits were changed while it ran, so those that its processes bring along are out of date.
         const RESIZED = 1 << 6;

@@ -8,7 +8,6 @@ mod account;
 pub mod anchor;
 pub mod backlog;
 mod checked;
-pub mod coast;
 mod error;
 mod folder;
 mod layout;

@@ -101,8 +101,8 @@ extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
     c"verify_asan_link_order=0".as_ptr()
 }
 
-/// Whether another copy of this library was loaded first, as by `gpuslice run` in a pod that has one under another name.
-/// Both would charge each request.
+/// Whether another copy of this library was loaded first, as by `gpuslice run` in a pod that has one under another
+/// name. Both would charge each request.
 pub fn is_second_copy() -> bool {
     #[unsafe(no_mangle)]
     extern "C" fn gpuslice_preloaded() {}

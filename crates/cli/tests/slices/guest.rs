@@ -29,6 +29,7 @@ fn a_program_that_uses_no_gpu_gets_no_thread_and_no_driver() {
     let machine = Machine::simulated();
     let facts =
         stdout(machine.run("--memory 1GiB --compute 30%", "cat").args(["/proc/self/status", "/proc/self/maps"]));
+    assert!(!stdout(Command::new("ldd").arg(build::libraries().join("libgpuslice_preload.so"))).contains("libgcc"));
     assert!(facts.contains("libgpuslice_preload.so") && facts.contains("Threads:\t1\n") && !facts.contains("libcuda"));
 }
 

@@ -85,7 +85,8 @@ impl Level {
 }
 
 impl Member {
-    /// `chain` has at least one slice, and the innermost first. Its neighbours are those that meet in the folder `forum`.
+    /// `chain` has at least one slice, and the innermost first. Its neighbours are those that meet in the folder
+    /// `forum`.
     pub fn enter(chain: Vec<Slice>, forum: &Path) -> Result<Self, Error> {
         Ok(Self {
             levels: chain.into_iter().map(Level::enter).collect::<Result<_, _>>()?,

@@ -103,7 +103,8 @@ impl Member {
             Company::Urgent => Some(URGENT_HORIZON),
         };
         let just_in_time = seat.company() == Company::Urgent;
-        Outlook { debt, awaits_turn: !seat.is_clear(now), depth, just_in_time, ..Outlook::default() }
+        let unhindered = seat.company() == Company::Alone && balance.is_none();
+        Outlook { debt, awaits_turn: !seat.is_clear(now), depth, unhindered, just_in_time, ..Outlook::default() }
     }
 
     /// Asks for a launch on the stream `lane` of `card`. The asking is repeated for as long as the launch is held.
@@ -140,8 +141,8 @@ impl Member {
         Outlook { stall, held_for: layout.seat.note_hold(now, outlook.debt > 0), ..outlook }
     }
 
-    /// Sleeps until a launch that `outlook` holds should ask again, and gives the time. `own_work` says that the launch's
-    /// own stream is the only one of this process with work in flight.
+    /// Sleeps until a launch that `outlook` holds should ask again, and gives the time. `own_work` says that the
+    /// launch's own stream is the only one of this process with work in flight.
     pub fn pause(&self, now: u64, outlook: &Outlook, own_work: bool) -> u64 {
         let layout = &self.contender().slice.layout;
         let longest = match outlook.stall {

@@ -26,6 +26,8 @@ const SCRAPS: Share = Share(10_000);
 const LONGEST_STEP: u64 = 50 * MILLISECOND;
 /// For this long after a slice of high priority had work, its neighbours keep their queues short.
 const ON_CALL: u64 = 15_000 * MILLISECOND;
+/// Requests come in bunches, so a slice of high priority may save up this much urgent time.
+const URGENT_BURST: u64 = 40 * MILLISECOND;
 /// How far beyond its share a slice of high priority is remembered to have gone.
 const LONGEST_OVERDRAFT: u64 = 1000 * MILLISECOND;
 
@@ -227,7 +229,8 @@ impl State {
             field.weight.whole_for(held / (1 + busy_cards.map(|at| u64::from(self.overlap[at])).min().unwrap_or(0)));
         self.level = faded(self.level, passed).saturating_add(cost);
         if !field.rivals.is_empty() {
-            self.paid_at = (self.paid_at.max(now.saturating_sub(MAX_CREDIT)) + cost).min(now + LONGEST_OVERDRAFT);
+            let credit = field.weight.whole_for(URGENT_BURST).clamp(MAX_CREDIT, LONGEST_OVERDRAFT);
+            self.paid_at = (self.paid_at.max(now.saturating_sub(credit)) + cost).min(now + LONGEST_OVERDRAFT);
         }
         if standing.busy {
             self.busy_at = now;

@@ -127,10 +127,10 @@ impl Lane {
         }
         self.queue.push_back((op, now + STEP));
         self.outcome.launches += 1;
-        if outlook.depth.is_some() {
+        if self.backlog.must_count(key, now, &outlook) {
             self.backlog.push(self.backlog.wants_marker(key, now).then_some(self.outcome.launches), key, now);
         } else {
-            self.backlog.push_unlimited(now);
+            self.backlog.push_uncounted(now);
         }
         true
     }

@@ -3,7 +3,13 @@
 //! Queued work cannot be taken back, so the queue is kept short: by count, and by how long the same launches took
 //! before. And queued work may be waiting for the very launch that is held, so no wait behind it lasts for ever.
 
+mod coast;
+mod costs;
+
 use std::collections::VecDeque;
+
+pub use coast::Coast;
+use costs::{ASSORTED, Costs, UNCOUNTED, UNKNOWN_COST, kind_of};
 
 use crate::pace::{Activity, MAX_STRIDE, MICROSECOND, MILLISECOND, Outlook, Stall};
 
@@ -16,16 +22,11 @@ const MAX_WINDOW: usize = 256;
 /// Launches this close together are a flood, in which the program does nothing but launch.
 pub const FLOOD_GAP: u64 = 8 * MICROSECOND;
 /// Where the queue must be shortest, a launch is made this long before the card needs it.
-const JUST_IN_TIME: u64 = 350 * MICROSECOND;
+const JUST_IN_TIME: u64 = 200 * MICROSECOND;
 /// In a flood, launches share a marker, up to this much work.
 const MARK_EVERY: u64 = 400 * MICROSECOND;
 /// The part of a launch's time in flight that is spent on the way to the card and back, and is not charged.
 const TRANSIT: u64 = 7 * MICROSECOND;
-/// What a launch is taken to cost until one like it has finished.
-const UNKNOWN_COST: u64 = 50 * MILLISECOND;
-pub(crate) const KINDS: usize = 1024;
-/// The kind of an entry that stands for any number of launches, whose cost says nothing.
-const ASSORTED: usize = KINDS;
 /// A launch counts as stalled once it has run for this long. One that passed a hold gets the length of the hold on top,
 /// so overlapping long kernels stop counting as stalled after a few rounds, and the slice comes to rest.
 const STALL_AFTER: u64 = 3 * MILLISECOND;
@@ -53,12 +54,6 @@ struct Launch {
     at: u64,
     /// How long launches had been held when this one passed.
     held_for: u64,
-}
-
-/// Launches with the same `key` are expected to take equally long.
-#[inline]
-pub(crate) fn kind_of(key: u64) -> usize {
-    (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as usize % KINDS
 }
 
 /// About the oldest unfinished launch.
@@ -90,8 +85,7 @@ pub struct Backlog<M> {
     /// Markers that can be placed again.
     pub spare: Vec<M>,
     window: usize,
-    /// Microseconds by kind of launch, or 0 if unknown.
-    costs: Box<[u32; KINDS + 1]>,
+    costs: Costs,
     head: Head,
     /// Calls in progress that do their work before they return.
     blocking_calls: usize,
@@ -110,7 +104,7 @@ impl<M> Default for Backlog<M> {
             unmarked: (0, 0),
             spare: Vec::new(),
             window: FIRST_WINDOW,
-            costs: Box::new([0; KINDS + 1]),
+            costs: Costs::default(),
             head: Head::default(),
             blocking_calls: 0,
             launched_at: 0,
@@ -142,29 +136,39 @@ impl<M> Backlog<M> {
         self.blocking_calls -= 1;
     }
 
-    fn cost(&self, kind: usize) -> u64 {
-        if self.costs[kind] == 0 { UNKNOWN_COST } else { u64::from(self.costs[kind]) * MICROSECOND }
-    }
-
     /// Whether this would start the stream on work that may take any time.
     pub fn is_venture(&self, key: u64) -> bool {
-        self.launches.is_empty() && self.costs[kind_of(key)] == 0
+        self.launches.is_empty() && self.costs.of(kind_of(key)) == UNKNOWN_COST
     }
 
     pub fn is_flood(&self, now: u64) -> bool {
         now <= self.launched_at + FLOOD_GAP
     }
 
+    fn is_tiny(&self, key: u64) -> bool {
+        self.costs.of(kind_of(key)) <= 2 * FLOOD_GAP
+    }
+
+    /// Whether a launch has to be listed by itself. With nothing to hinder the slice, the driver's own limit on a queue
+    /// keeps a flood short enough.
+    #[inline]
+    pub fn must_count(&self, key: u64, now: u64, outlook: &Outlook) -> bool {
+        outlook.depth.is_some() && !(outlook.unhindered && self.is_flood(now) && self.is_tiny(key))
+    }
+
     /// After a launch of a flood that got no marker: whether its kind may coast, and how many launches may.
     #[inline]
     pub fn coasting(&self, key: u64, outlook: &Outlook) -> (bool, u64) {
-        if outlook.depth.is_none() {
+        if self.ends_uncounted() {
             return (true, MAX_WINDOW as u64);
         }
-        let is_tiny = self.cost(kind_of(key)) <= 2 * FLOOD_GAP;
         let before_marker = (self.window.min(AMPLE_WINDOW) / 2).saturating_sub(self.unmarked.0 + 1);
         let count = before_marker.min(self.window.saturating_sub(self.launches.len()));
-        (is_tiny, if is_tiny && !outlook.holds() { count as u64 } else { 0 })
+        (self.is_tiny(key), if self.is_tiny(key) && !outlook.holds() { count as u64 } else { 0 })
+    }
+
+    fn ends_uncounted(&self) -> bool {
+        self.unmarked.0 > 0 && self.launches.back().is_some_and(|last| last.kind == UNCOUNTED)
     }
 
     /// Lists the launches that have coasted since the last listed one.
@@ -172,7 +176,7 @@ impl<M> Backlog<M> {
     pub fn push_coasted(&mut self, count: u64, now: u64) {
         let Some(&Launch { cost, at, .. }) = self.launches.back().filter(|_| count > 0) else { return };
         let was_flood = now <= at.max(self.launched_at) + FLOOD_GAP * (count + 1);
-        if cost != UNKNOWN_COST {
+        if !self.ends_uncounted() {
             (0..count.min(MAX_WINDOW as u64)).for_each(|_| self.push_kind(ASSORTED, cost, at));
         }
         if was_flood {
@@ -185,23 +189,23 @@ impl<M> Backlog<M> {
         let (count, cost) = self.unmarked;
         !self.is_flood(now)
             || count + 1 >= self.window.min(AMPLE_WINDOW) / 2
-            || cost + self.cost(kind_of(key)) >= MARK_EVERY
+            || cost + self.costs.of(kind_of(key)) >= MARK_EVERY
     }
 
     #[inline]
     pub fn push(&mut self, marker: Option<M>, key: u64, now: u64) {
-        self.push_kind(kind_of(key), self.cost(kind_of(key)), now);
+        self.push_kind(kind_of(key), self.costs.of(kind_of(key)), now);
         if let Some(marker) = marker {
             self.markers.push_back((marker, std::mem::take(&mut self.unmarked).0));
         }
     }
 
-    /// For a launch that nothing would hold. It is enough to know that the stream has work.
+    /// For a launch that need not be counted. It is enough to know that the stream has work.
     #[inline]
-    pub fn push_unlimited(&mut self, now: u64) {
+    pub fn push_uncounted(&mut self, now: u64) {
         self.launched_at = now;
-        if self.unmarked.0 == 0 {
-            self.push_kind(ASSORTED, UNKNOWN_COST, now);
+        if !self.ends_uncounted() {
+            self.push_kind(UNCOUNTED, FLOOD_GAP, now);
         }
     }
 
@@ -273,17 +277,12 @@ impl<M> Backlog<M> {
         let own = if released { 0 } else { (self.head.seen_running - self.head.since) / first as u64 };
         let each = now.saturating_sub(self.head.seen_running) / count as u64;
         let ran_dry = count == self.launches.len();
-        let microseconds = |time: u64| u32::try_from(time / MICROSECOND).unwrap_or(u32::MAX).max(1);
+        let teaches = self.launches.range(..count).all(|launch| launch.kind != UNCOUNTED);
         for (at, launch) in self.launches.drain(..count).enumerate() {
             let least = if at < first { own } else { 0 };
-            let (least, most) = (microseconds(least), microseconds(least + each));
-            let known = &mut self.costs[launch.kind];
-            *known = match *known {
-                0 => most,
-                // Some of the time was idle.
-                known if ran_dry => known.midpoint(known.clamp(least, most)),
-                known => known.midpoint(most),
-            };
+            if teaches {
+                self.costs.learn(launch.kind, least..least + each, ran_dry);
+            }
             self.queued_cost -= launch.cost;
             self.unknown -= usize::from(launch.cost == UNKNOWN_COST);
         }
@@ -319,7 +318,7 @@ impl<M> Backlog<M> {
         let behind_head = self.queued_cost - self.launches.front().map_or(0, |head| head.cost);
         let too_soon = || {
             let left = self.queued_cost.saturating_sub(now.saturating_sub(self.head.since));
-            left > JUST_IN_TIME && behind_head + self.cost(kind_of(key)) > JUST_IN_TIME
+            left > JUST_IN_TIME && behind_head + self.costs.of(kind_of(key)) > JUST_IN_TIME
         };
         let crowded = self.launches.len() >= self.window || behind_head > depth || outlook.just_in_time && too_soon();
         if crowded { Verdict::Crowded } else { Verdict::Go }
@@ -328,7 +327,7 @@ impl<M> Backlog<M> {
     /// How many launches may have passed the head by now, were it waiting for one of them.
     fn passes_due(&self, now: u64) -> u64 {
         let Some(since) = self.busy_since().filter(|&since| now > since + DOUBLING) else { return 0 };
-        let expected = self.launches.front().map_or(0, |head| self.cost(head.kind).min(LONGEST_EXPECTED));
+        let expected = self.launches.front().map_or(0, |head| self.costs.of(head.kind).min(LONGEST_EXPECTED));
         2u64.saturating_pow(u32::try_from(now.saturating_sub(since + expected) / DOUBLING).unwrap_or(u32::MAX)) - 1
     }
 

@@ -3,7 +3,8 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::backlog::{FLOOD_GAP, KINDS, kind_of};
+use super::FLOOD_GAP;
+use super::costs::{KINDS, kind_of};
 use crate::pace;
 
 /// One stream's permit. All but [`Self::pass`] and [`Self::is_flowing`] are called under the lock of its backlog.
