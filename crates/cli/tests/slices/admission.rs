@@ -8,15 +8,16 @@ use insta::assert_snapshot;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::commands::nested;
-use crate::support::{GIB, Machine, Tenant, build, eventually, processor, stdout};
+use crate::support::{DEADLINE, GIB, Machine, Tenant, build, eventually, processor, stdout};
 
 /// A `run --wait` that has said that it waits. It runs until it is dropped.
 struct Waiter(Child);
 
 impl Waiter {
     fn new(machine: &Machine, options: &str) -> Self {
-        let mut command = machine.run(&format!("--wait {options}"), "cat");
-        let mut child = command.stdin(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut command = machine.run(&format!("--wait {options}"), "sleep");
+        command.arg(DEADLINE.as_secs().to_string());
+        let mut child = command.stderr(Stdio::piped()).spawn().unwrap();
         let line = BufReader::new(child.stderr.take().unwrap()).lines().next().unwrap().unwrap();
         assert!(line.starts_with("gpuslice: waiting: "), "{line}");
         Self(child)
