@@ -13,7 +13,7 @@ from harness import Program, Tool, await_imports, build_calls, heading, row, wor
 MIXES = [
     [("matmul", 20), ("matmul", 70)],
     [("graph", 60), ("resnet", 30)],
-    [("matmul", 10), ("flood", 20), ("graph", 30), ("resnet", 35)],
+    [("streams", 10), ("matmul", 20), ("graph", 30), ("resnet", 35)],
     [("resnet", 10), ("graph", 20), ("flood", 30), ("matmul", 35)],
     [("graph", 90), ("resnet", 60)],
 ]
@@ -51,7 +51,7 @@ def latencies(steps: Steps) -> list[str]:
 def bare_steps(bare: Tool, seconds: float) -> dict[str, float]:
     program = worker(bare)
     await_imports([program])
-    steps = {workload: alone(program, workload, seconds / 2) for workload in SATURATING}
+    steps = {workload: alone(program, workload, seconds / 2) for workload in [*SATURATING, "streams"]}
     program.end()
     return steps
 
@@ -133,10 +133,10 @@ def crowd(bare: Tool, tools: list[Tool]) -> None:
     for tool in tools:
         ways[f"{tool.name}, one slice"] = [tool.wrap(all_at_once, memory=1024 * count, cap=50)]
         ways[f"{tool.name}, {count} slices"] = [tool.wrap(command, memory=1024, cap=3) for _ in range(count)]
-    rounds = [[seconds_and_errors(commands) for commands in ways.values()] for _ in range(2)]
     heading(f"{count} processes to a context", "time", "errors")
-    for label, results in zip(ways, zip(*rounds, strict=True), strict=True):
-        row(label, f"{statistics.fmean(time for time, _ in results):.2f} s", sum(errors for _, errors in results))
+    for label, commands in ways.items():
+        seconds, errors = seconds_and_errors(commands)
+        row(label, f"{seconds:.2f} s", errors)
 
 
 def processor(bare: Tool, tools: list[Tool], seconds: float) -> None:

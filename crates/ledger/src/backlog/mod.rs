@@ -9,7 +9,7 @@ mod costs;
 use std::collections::VecDeque;
 
 pub use coast::Coast;
-use costs::{ASSORTED, Costs, UNCOUNTED, UNKNOWN_COST, kind_of};
+use costs::{ASSORTED, Cost, Costs, UNCOUNTED, UNKNOWN_COST, kind_of};
 
 use crate::pace::{Activity, MAX_STRIDE, MICROSECOND, MILLISECOND, Outlook, Stall};
 
@@ -50,7 +50,7 @@ pub enum Verdict {
 
 struct Launch {
     kind: usize,
-    cost: u64,
+    cost: Cost,
     at: u64,
     /// How long launches had been held when this one passed.
     held_for: u64,
@@ -74,8 +74,7 @@ impl Head {
 pub struct Backlog<M> {
     launches: VecDeque<Launch>,
     queued_cost: u64,
-    /// The number of `launches` whose cost is a guess.
-    unknown: usize,
+    queued_sure: u64,
     /// For the launch that the last verdict was about.
     held_for: u64,
     /// Each with the number of launches that it ends.
@@ -98,7 +97,7 @@ impl<M> Default for Backlog<M> {
         Self {
             launches: VecDeque::new(),
             queued_cost: 0,
-            unknown: 0,
+            queued_sure: 0,
             held_for: 0,
             markers: VecDeque::new(),
             unmarked: (0, 0),
@@ -138,7 +137,7 @@ impl<M> Backlog<M> {
 
     /// Whether this would start the stream on work that may take any time.
     pub fn is_venture(&self, key: u64) -> bool {
-        self.launches.is_empty() && self.costs.of(kind_of(key)) == UNKNOWN_COST
+        self.launches.is_empty() && self.costs.of(kind_of(key)).usual == UNKNOWN_COST
     }
 
     pub fn is_flood(&self, now: u64) -> bool {
@@ -146,7 +145,7 @@ impl<M> Backlog<M> {
     }
 
     fn is_tiny(&self, key: u64) -> bool {
-        self.costs.of(kind_of(key)) <= 2 * FLOOD_GAP
+        self.costs.of(kind_of(key)).usual <= 2 * FLOOD_GAP
     }
 
     /// Whether a launch has to be listed by itself. With nothing to hinder the slice, the driver's own limit on a queue
@@ -189,7 +188,7 @@ impl<M> Backlog<M> {
         let (count, cost) = self.unmarked;
         !self.is_flood(now)
             || count + 1 >= self.window.min(AMPLE_WINDOW) / 2
-            || cost + self.costs.of(kind_of(key)) >= MARK_EVERY
+            || cost + self.costs.of(kind_of(key)).usual >= MARK_EVERY
     }
 
     #[inline]
@@ -205,33 +204,32 @@ impl<M> Backlog<M> {
     pub fn push_uncounted(&mut self, now: u64) {
         self.launched_at = now;
         if !self.ends_uncounted() {
-            self.push_kind(UNCOUNTED, FLOOD_GAP, now);
+            self.push_kind(UNCOUNTED, Cost { usual: FLOOD_GAP, sure: 0 }, now);
         }
     }
 
     #[inline]
-    fn push_kind(&mut self, kind: usize, cost: u64, now: u64) {
+    fn push_kind(&mut self, kind: usize, cost: Cost, now: u64) {
         self.start_if_idle(now);
         self.launched_at = now;
-        self.queued_cost += cost;
-        self.unknown += usize::from(cost == UNKNOWN_COST);
-        self.unmarked = (self.unmarked.0 + 1, self.unmarked.1 + cost);
+        self.queued_cost += cost.usual;
+        self.queued_sure += cost.sure;
+        self.unmarked = (self.unmarked.0 + 1, self.unmarked.1 + cost.usual);
         self.launches.push_back(Launch { kind, cost, at: now, held_for: self.held_for });
     }
 
     /// For when the stream itself may no longer be asked whether it has drained.
     pub fn forget_unmarked(&mut self) {
         let (count, cost) = std::mem::take(&mut self.unmarked);
-        self.unknown -= self.launches.drain(self.launches.len() - count..).filter(|it| it.cost == UNKNOWN_COST).count();
+        self.queued_sure -= self.launches.drain(self.launches.len() - count..).map(|it| it.cost.sure).sum::<u64>();
         self.queued_cost -= cost;
     }
 
     /// How long the stream may be left alone: a third of the time that its work took in the past.
     pub fn slack(&self, now: u64) -> u64 {
-        let known = self.queued_cost - self.unknown as u64 * UNKNOWN_COST;
         // The news of a stall must not go stale.
         let most = if self.is_stalled(now) { MILLISECOND } else { MAX_STRIDE };
-        (known.saturating_sub(now.saturating_sub(self.head.since)) / 3).min(most)
+        (self.queued_sure.saturating_sub(now.saturating_sub(self.head.since)) / 3).min(most)
     }
 
     /// Retires all that has finished. `drained` is asked only about launches after the last marker.
@@ -283,8 +281,8 @@ impl<M> Backlog<M> {
             if teaches {
                 self.costs.learn(launch.kind, least..least + each, ran_dry);
             }
-            self.queued_cost -= launch.cost;
-            self.unknown -= usize::from(launch.cost == UNKNOWN_COST);
+            self.queued_cost -= launch.cost.usual;
+            self.queued_sure -= launch.cost.sure;
         }
         self.head = Head::starting(now);
     }
@@ -315,10 +313,10 @@ impl<M> Backlog<M> {
         }
         self.held_for = outlook.held_for;
         let Some(depth) = outlook.depth else { return Verdict::Go };
-        let behind_head = self.queued_cost - self.launches.front().map_or(0, |head| head.cost);
+        let behind_head = self.queued_cost - self.launches.front().map_or(0, |head| head.cost.usual);
         let too_soon = || {
             let left = self.queued_cost.saturating_sub(now.saturating_sub(self.head.since));
-            left > JUST_IN_TIME && behind_head + self.costs.of(kind_of(key)) > JUST_IN_TIME
+            left > JUST_IN_TIME && behind_head + self.costs.of(kind_of(key)).usual > JUST_IN_TIME
         };
         let crowded = self.launches.len() >= self.window || behind_head > depth || outlook.just_in_time && too_soon();
         if crowded { Verdict::Crowded } else { Verdict::Go }
@@ -327,7 +325,7 @@ impl<M> Backlog<M> {
     /// How many launches may have passed the head by now, were it waiting for one of them.
     fn passes_due(&self, now: u64) -> u64 {
         let Some(since) = self.busy_since().filter(|&since| now > since + DOUBLING) else { return 0 };
-        let expected = self.launches.front().map_or(0, |head| self.costs.of(head.kind).min(LONGEST_EXPECTED));
+        let expected = self.launches.front().map_or(0, |head| self.costs.of(head.kind).usual.min(LONGEST_EXPECTED));
         2u64.saturating_pow(u32::try_from(now.saturating_sub(since + expected) / DOUBLING).unwrap_or(u32::MAX)) - 1
     }
 

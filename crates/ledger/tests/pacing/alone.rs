@@ -81,6 +81,22 @@ fn a_long_kernel_that_has_just_finished_lets_no_launch_pass() {
 }
 
 #[test]
+fn a_kernel_is_slept_through_only_once_it_has_been_long_twice() {
+    let slack_after = |lengths: &[u64]| {
+        let (mut backlog, mut now) = (Backlog::default(), SECOND);
+        for length in lengths {
+            backlog.push(Some(()), 0, now);
+            now += length * MICROSECOND;
+            backlog.settle(now, |_| false, || false);
+            backlog.settle(now, |_| true, || true);
+        }
+        backlog.push(Some(()), 0, now);
+        backlog.slack(now) / MICROSECOND
+    };
+    assert_eq!([&[9000][..], &[9000, 30], &[9000, 9000]].map(slack_after), [0, 10, 3000]);
+}
+
+#[test]
 fn time_spent_stopped_is_not_charged() {
     let busy_since = |since| Some(Activity { since, stall: None, moving: true });
     let mut sampling = Sampling::default();
