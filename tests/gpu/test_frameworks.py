@@ -12,7 +12,8 @@ import pytest
 HERE = Path(__file__).parent
 GPUSLICE = os.environ["GPUSLICE"]
 QUOTA = 8 << 30
-IN_SLICE = [GPUSLICE, "run", "--memory", "8GiB", "--compute", "30%", "--device", "0", "--"]
+# Side by side, their quotas are more than the card has, though their use is not.
+IN_SLICE = [GPUSLICE, "run", "--overcommit", "--memory", "8GiB", "--compute", "30%", "--device", "0", "--"]
 PROGRAMS = {
     "torch_compiled": ("torch_compiled", ""),
     "transformers": ("transformers_generate", ""),
