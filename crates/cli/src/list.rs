@@ -79,8 +79,8 @@ fn as_json(name: &Name, slice: &Snapshot) -> serde_json::Value {
         "user": text::user_name(slice.owner),
         "parent": slice.parent.as_ref().map(Name::as_str),
         "pids": slice.pids,
-        "burst": slice.burst,
-        "priority": if slice.high_priority { "high" } else { "normal" },
+        "burst": slice.bursts(),
+        "priority": slice.priority(),
         "throttled_seconds": slice.throttled.as_secs_f64(),
         "waited_seconds": slice.waited.as_secs_f64(),
         "cards": cards,
@@ -98,7 +98,8 @@ fn as_table(slices: &[(Name, Snapshot)]) -> String {
         let mut pids: Vec<String> = slice.pids.iter().take(PIDS_SHOWN).map(u32::to_string).collect();
         pids.extend((slice.pids.len() > PIDS_SHOWN).then(|| format!("and {} more", slice.pids.len() - PIDS_SHOWN)));
         let manner =
-            [if slice.burst { ", burst" } else { "" }, if slice.high_priority { ", high" } else { "" }].concat();
+            [if slice.bursts() { ", burst" } else { "" }, if slice.has_high_priority() { ", high" } else { "" }]
+                .concat();
         for card in &slice.cards {
             rows.push([
                 name.clone(),

@@ -1,6 +1,6 @@
 //! Puts a process on the simulated machine. From there on it reaches the cards through its ordinary code.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
@@ -10,7 +10,7 @@ use std::process::Command;
 use clap::ValueEnum;
 use gpuslice_driver::simulated;
 use gpuslice_ledger::setting::{self, PRELOAD_VARIABLE};
-use gpuslice_ledger::{Error, Folder, open_file};
+use gpuslice_ledger::{Error, Folder, open_or_make_file};
 
 use crate::failure::{Failure, Outcome};
 use crate::libraries::{self, SIMULATED_KERNEL_FILE};
@@ -37,10 +37,7 @@ fn make_for_all(control: &Path) -> io::Result<()> {
     if fs::create_dir(&folder).is_ok() {
         fs::set_permissions(folder, Permissions::from_mode(0o1777))?;
     }
-    match File::create_new(control) {
-        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        made => made?.set_permissions(Permissions::from_mode(0o666)),
-    }
+    open_or_make_file(control, 0o666).map(drop)
 }
 
 /// Starts this command again on the simulator, unless it is there already.
@@ -50,7 +47,7 @@ pub fn enter(Vendor::Cuda: Vendor) -> Outcome {
     }
     let libraries = libraries::unpack_simulator()?;
     let control = control_file(&Folder::chosen().create()?);
-    make_for_all(&control).and_then(|()| open_file(&control, true)).map_err(Error::storage(&control))?;
+    make_for_all(&control).map_err(Error::storage(&control))?;
     let mut search_path = libraries.clone().into_os_string();
     setting::variable(SEARCH_VARIABLE).inspect(|present| search_path.extend([":".as_ref(), present.as_os_str()]));
     // Behind gpuslice's own library, if this is already inside a slice.

@@ -29,7 +29,7 @@ pub use layout::{Flags, MAX_CARDS, MAX_PROCESSES};
 pub use limits::{Bytes, Limits, Quota, Share};
 pub use member::{Member, Refusal, Room};
 pub use name::Name;
-pub use slice::{Address, MAX_DEPTH, Slice, Terms, open_file};
+pub use slice::{Address, MAX_DEPTH, Slice, Terms, open_file, open_or_make_file};
 pub use snapshot::{CardUse, Snapshot};
 pub use tally::Refused;
 pub use turn::Board;

@@ -76,6 +76,15 @@ pub fn open_file(path: &Path, write: bool) -> io::Result<File> {
     if file.metadata()?.is_file() { out_of_the_way(file) } else { Err(io::Error::other("not a regular file")) }
 }
 
+/// Like [`open_file`] for writing, but makes the file first if need be, with `mode` whatever the umask.
+pub fn open_or_make_file(path: &Path, mode: u32) -> io::Result<File> {
+    match File::create_new(path) {
+        Ok(made) => made.set_permissions(Permissions::from_mode(mode)).and_then(|()| open_file(path, true)),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => open_file(path, true),
+        Err(error) => Err(error),
+    }
+}
+
 pub fn is_running(path: &Path) -> bool {
     open_file(path, false).is_ok_and(|file| locks::held(&file, MEMBERS))
 }

@@ -22,8 +22,6 @@ pub struct Snapshot {
     /// The slice that this one is inside, whose use includes this one's.
     pub parent: Option<Name>,
     pub parent_serial: Option<u64>,
-    pub burst: bool,
-    pub high_priority: bool,
     pub flags: Flags,
     /// The time in which launches were held by the cap, and that in which they waited for a turn.
     pub throttled: Duration,
@@ -72,6 +70,19 @@ impl CardUse {
 }
 
 impl Snapshot {
+    pub fn bursts(&self) -> bool {
+        self.flags.contains(Flags::BURST)
+    }
+
+    pub fn has_high_priority(&self) -> bool {
+        self.flags.contains(Flags::HIGH_PRIORITY)
+    }
+
+    /// As `--priority` spells it.
+    pub fn priority(&self) -> &'static str {
+        if self.has_high_priority() { "high" } else { "normal" }
+    }
+
     /// `None` if the slice is not running. Shared memory counts as held unless one of `anchors` shows otherwise.
     pub fn take(path: &Path, anchors: &[Anchor]) -> Result<Option<Self>, Error> {
         let failed = |error| Error::storage(path)(error);
@@ -93,16 +104,14 @@ impl Snapshot {
         let single = members.iter().filter(|bytes| bytes.end - bytes.start == 1);
         let mut pids: Vec<u32> = single.map(|byte| (byte.start - MEMBERS.start) as u32).collect();
         pids.sort_unstable();
-        let (parent, flags) = (copy.parent(), copy.flags());
+        let parent = copy.parent();
         Ok(Some(Self {
             serial: copy.serial(),
             pids,
             owner: found.uid(),
             parent: parent.as_ref().and_then(|parent| Name::of_file(&parent.path)),
             parent_serial: parent.map(|parent| parent.serial),
-            burst: flags.contains(Flags::BURST),
-            high_priority: flags.contains(Flags::HIGH_PRIORITY),
-            flags,
+            flags: copy.flags(),
             throttled: Duration::from_nanos(copy.seat.throttled.load(Relaxed)),
             waited: Duration::from_nanos(copy.seat.waited.load(Relaxed)),
             cards: CardUse::all(&copy),

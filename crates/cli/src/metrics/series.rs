@@ -84,8 +84,7 @@ fn cards(registry: &mut Registry, overview: &Overview) {
 fn slices(registry: &mut Registry, overview: &Overview) {
     let labelled = || overview.slices.iter().map(|slice| (slice_labels(slice), &**slice));
     let with_options = labelled().map(|(mut labels, slice)| {
-        let priority = if slice.state.high_priority { "high" } else { "normal" };
-        labels.extend([("burst", slice.state.burst.to_string()), ("priority", priority.into())]);
+        labels.extend([("burst", slice.state.bursts().to_string()), ("priority", slice.state.priority().into())]);
         (labels, slice)
     });
     Subjects::new(registry, with_options).gauge("slice_info", "A slice's options", |_| Some(1.0));

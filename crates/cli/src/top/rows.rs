@@ -115,13 +115,13 @@ fn card_row(card: &CardView) -> Row {
 fn slice_row(card: &CardView, tenant: &Tenant, indent: &str) -> Row {
     let (slice, usage) = (&tenant.slice, tenant.usage());
     let compute = Level::percent(tenant.compute, usage.compute_limit.map(Share::percent));
-    let options = [slice.state.high_priority.then_some("high"), slice.state.burst.then_some("burst")];
+    let options = [slice.state.has_high_priority().then_some("high"), slice.state.bursts().then_some("burst")];
     Row {
         subject: Subject::Slice(card.uuid, slice.name.clone()),
         name: format!("{indent}{}", printable(slice.name.as_str())),
         user: printable(&slice.user),
         memory: Level::bytes(Some(usage.memory_used), usage.memory_limit, card),
-        compute: if slice.state.burst { Level { scale: Some(100.0), ..compute } } else { compute },
+        compute: if slice.state.bursts() { Level { scale: Some(100.0), ..compute } } else { compute },
         throttled: Some(slice.state.throttled),
         waited: Some(slice.state.waited),
         refusals: Some(usage.refusals),

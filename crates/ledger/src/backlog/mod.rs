@@ -135,9 +135,13 @@ impl<M> Backlog<M> {
         self.blocking_calls -= 1;
     }
 
+    fn usual_cost(&self, key: u64) -> u64 {
+        self.costs.of(kind_of(key)).usual
+    }
+
     /// Whether this would start the stream on work that may take any time.
     pub fn is_venture(&self, key: u64) -> bool {
-        self.launches.is_empty() && self.costs.of(kind_of(key)).usual == UNKNOWN_COST
+        self.launches.is_empty() && self.usual_cost(key) == UNKNOWN_COST
     }
 
     pub fn is_flood(&self, now: u64) -> bool {
@@ -145,7 +149,7 @@ impl<M> Backlog<M> {
     }
 
     fn is_tiny(&self, key: u64) -> bool {
-        self.costs.of(kind_of(key)).usual <= 2 * FLOOD_GAP
+        self.usual_cost(key) <= 2 * FLOOD_GAP
     }
 
     /// Whether a launch has to be listed by itself. With nothing to hinder the slice, the driver's own limit on a queue
@@ -188,7 +192,7 @@ impl<M> Backlog<M> {
         let (count, cost) = self.unmarked;
         !self.is_flood(now)
             || count + 1 >= self.window.min(AMPLE_WINDOW) / 2
-            || cost + self.costs.of(kind_of(key)).usual >= MARK_EVERY
+            || cost + self.usual_cost(key) >= MARK_EVERY
     }
 
     #[inline]
@@ -316,7 +320,7 @@ impl<M> Backlog<M> {
         let behind_head = self.queued_cost - self.launches.front().map_or(0, |head| head.cost.usual);
         let too_soon = || {
             let left = self.queued_cost.saturating_sub(now.saturating_sub(self.head.since));
-            left > JUST_IN_TIME && behind_head + self.costs.of(kind_of(key)).usual > JUST_IN_TIME
+            left > JUST_IN_TIME && behind_head + self.usual_cost(key) > JUST_IN_TIME
         };
         let crowded = self.launches.len() >= self.window || behind_head > depth || outlook.just_in_time && too_soon();
         if crowded { Verdict::Crowded } else { Verdict::Go }

@@ -97,8 +97,13 @@ impl Member {
         })
     }
 
+    #[inline]
+    fn outermost(&self) -> &Level {
+        &self.levels[self.levels.len() - 1]
+    }
+
     pub fn outermost_slice(&self) -> &Slice {
-        &self.levels[self.levels.len() - 1].slice
+        &self.outermost().slice
     }
 
     /// Gives the outermost slice limits of its own on one card.
@@ -114,7 +119,7 @@ impl Member {
 
     /// The use of the outermost slice, without the processes that are about to end.
     pub fn lasting_use(&self) -> Vec<CardUse> {
-        let level = &self.levels[self.levels.len() - 1];
+        let level = self.outermost();
         self.sweep(level);
         let mut cards = CardUse::all(&level.slice.layout);
         let leavers = level.slice.layout.leavers().map(|slot| &level.slice.layout.account.slots[slot]);

@@ -1,6 +1,5 @@
 //! A member's GPU time: the caps of its slices, and its turns among the neighbours. Every method is given the time.
 
-use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{MutexGuard, PoisonError};
 use std::time::Duration;
@@ -27,11 +26,6 @@ impl Member {
     #[inline]
     fn layouts(&self) -> impl Iterator<Item = &Layout> {
         self.levels.iter().map(|level| &*level.slice.layout)
-    }
-
-    #[inline]
-    fn outermost(&self) -> &super::Level {
-        &self.levels[self.levels.len() - 1]
     }
 
     /// The slice that takes turns for this process.
@@ -158,12 +152,8 @@ impl Member {
             std::thread::sleep(Duration::from_nanos(longest.min(outlook.debt.max(MICROSECOND * 50))));
         }
         let pause = now..pace::now();
-        self.note_pause(&pause, outlook);
+        self.layouts().for_each(|layout| layout.seat.note_pause(&pause, outlook.debt > 0));
         pause.end
-    }
-
-    fn note_pause(&self, pause: &Range<u64>, outlook: &Outlook) {
-        self.layouts().for_each(|layout| layout.seat.note_pause(pause, outlook.debt > 0));
     }
 
     /// Says whether this process has work in flight, and on which cards some of it is kernels.
@@ -209,8 +199,8 @@ impl Member {
         let (layout, mut board) = (&self.contender().slice.layout, self.board());
         let decision = layout.seat.step(now, |state, now| {
             let balance = self.balance(now);
-            let mut standing = layout.seat.standing(now, balance.is_some(), balance.is_some_and(|(debt, _)| debt > 0));
-            standing.family_share = self.family().share();
+            let owing = balance.is_some_and(|(debt, _)| debt > 0);
+            let standing = layout.seat.standing(now, balance.is_some(), owing, self.family().share());
             let decision = state.step(now, &standing, self.notice(layout, now), &board.read(now, layout.serial()));
             board.post(&decision.notice);
             decision

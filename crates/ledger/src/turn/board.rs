@@ -3,10 +3,10 @@
 //! Anybody may write it, so it is read and written by system calls only, and all in it expires. If it is damaged,
 //! the next notices mend it. While it cannot be used, a slice behaves as if it were alone.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io;
 use std::os::fd::IntoRawFd;
-use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use super::bell::Bell;
 use super::notice::{CLAIM_LIFE, Marks, Notice};
 use crate::anchor::identity;
 use crate::pace::MILLISECOND;
-use crate::slice::open_file;
+use crate::slice::open_or_make_file;
 
 /// The version is in the name, so that neighbours of another version do not meet.
 const FILE: &str = "turns-1";
@@ -43,10 +43,7 @@ pub struct Board {
 
 impl Open {
     fn new(path: &Path) -> io::Result<Self> {
-        if let Ok(made) = File::create_new(path) {
-            made.set_permissions(Permissions::from_mode(MODE))?;
-        }
-        let file = open_file(path, true)?;
+        let file = open_or_make_file(path, MODE)?;
         let found = file.metadata()?;
         if found.nlink() != 1 && found.mode() & 0o7777 != MODE {
             return Err(io::Error::other("a link to some other file"));

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::notice::{CLAIM_LIFE, Marks};
 use super::rule::{Company, Decision, Standing, State};
+use crate::Share;
 use crate::pace::{self, MICROSECOND, MILLISECOND};
 
 const STATE_WORDS: usize = size_of::<State>() / size_of::<u64>();
@@ -117,13 +118,13 @@ impl Seat {
         [&self.launched_at, &self.wanted_at, &self.owed_at].iter().fold(0, |latest, at| latest.max(at.load(Relaxed)))
     }
 
-    pub fn standing(&self, now: u64, capped: bool, owing: bool) -> Standing {
+    pub fn standing(&self, now: u64, capped: bool, owing: bool, family_share: Option<Share>) -> Standing {
         Standing {
             capped,
             owing,
             wants: now < self.wanted_at.load(Relaxed) + CLAIM_LIFE && !owing,
             busy: self.is_busy(now),
-            family_share: None,
+            family_share,
             tangled: now < self.tangled_until.load(Relaxed),
             launched_at: self.launched_at.load(Relaxed),
             owed_at: self.owed_at.load(Relaxed),

@@ -2,13 +2,13 @@
 //!
 //! The monitor maps it once, so it is never replaced or shortened. It sums the slots, so the first carries the slice.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use gpuslice_driver::cuda::uuid_text;
-use gpuslice_ledger::{CardUse, Limits, Share, Uuid, open_file};
+use gpuslice_ledger::{CardUse, Limits, Share, Uuid, open_file, open_or_make_file};
 
 const BYTES: u64 = 2_008_952;
 const MAGIC: i32 = 19_920_718;
@@ -48,10 +48,7 @@ impl Region {
     }
 
     pub fn open_or_create(path: &Path, priority: i32, cards: &[Limits]) -> io::Result<Self> {
-        if let Ok(made) = File::create_new(path) {
-            made.set_permissions(Permissions::from_mode(0o666))?;
-        }
-        let region = Self::open(path)?;
+        let region = Self(open_or_make_file(path, 0o666)?);
         if region.0.metadata()?.len() < BYTES {
             region.0.set_len(BYTES)?;
         }
