@@ -8,6 +8,7 @@ mod any_card {
     mod memory;
     mod monitoring;
     pub mod neighbours;
+    mod operating;
     mod reach;
 }
 mod admission;

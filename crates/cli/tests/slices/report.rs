@@ -7,7 +7,7 @@ use rustix::process::Signal;
 
 use crate::support::{CONTEXT, MIB, Machine, OUT_OF_MEMORY, Tenant, build, eventually, has_tool, stdout};
 
-fn number_after(text: &str, label: &str) -> f64 {
+pub fn number_after(text: &str, label: &str) -> f64 {
     text.split_once(label).and_then(|(_, rest)| rest.split_whitespace().next()?.parse().ok()).expect(text)
 }
 

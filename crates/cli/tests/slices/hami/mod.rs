@@ -121,18 +121,6 @@ fn the_monitor_sees_what_the_processes_of_a_pod_use() {
 }
 
 #[test]
-fn a_busy_pod_with_no_compute_limit_is_not_shown_as_idle() {
-    let Some(machine) = node() else { return };
-    let pod = Pod::new(&machine, "a");
-    let (mut tenant, region) = (pod.tenant("CUDA_DEVICE_MEMORY_LIMIT_0=1024m CUDA_DEVICE_SM_LIMIT=0"), pod.region());
-    region.set(Region::RECENT, 0);
-    tenant.send("work kernel 5000 60000");
-    eventually(|| region.utilization(0) > 80);
-    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    assert!(region.int(Region::RECENT) == 2 && now - region.long(Region::LAST_LAUNCH) < 5);
-}
-
-#[test]
 fn the_policy_decides_whether_the_monitor_may_lift_the_cap() {
     let _alone = processor();
     let Some(machine) = node() else { return };
