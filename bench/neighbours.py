@@ -151,7 +151,7 @@ def processor(bare: Tool, tools: list[Tool], seconds: float) -> None:
 
     def throttled(tool: Tool, cap: int) -> float:
         """The program queues 2 ms kernels, and hardly uses the processor itself."""
-        program = Program(tool.wrap([tools[0].path, "trial", "work", "1000"], memory=1024, cap=cap))
+        program = Program(tool.wrap([tools[0].path, "trial", "cuda", "work", "1000"], memory=1024, cap=cap))
         time.sleep(1.5)
         percent = percent_of_a_core(program, seconds / 3)
         program.end()

@@ -1,5 +1,5 @@
 fn main() {
-    // As in NVIDIA's library, calls and addresses within it are its own whatever is preloaded.
-    println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic,-soname,libcuda.so.1");
+    // As in NVIDIA's library and CANN's, calls and addresses within it are its own whatever is preloaded.
+    println!("cargo::rustc-cdylib-link-arg=-Wl,-Bsymbolic");
     println!("cargo::rerun-if-changed=build.rs");
 }

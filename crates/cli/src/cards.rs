@@ -2,12 +2,13 @@
 
 use std::cmp::Reverse;
 
-use gpuslice_driver::Card;
-use gpuslice_driver::cuda::{VISIBLE_DEVICES, find_card, uuid_text, visible_cards};
+use gpuslice_driver::vendor::find_card;
+use gpuslice_driver::{Card, Vendor, label};
 use gpuslice_ledger::{Bytes, Error, Limits, Quota, Slice, Uuid};
 
 use crate::books::Books;
 use crate::failure::{Failure, Outcome};
+use crate::inventory;
 
 /// So many of these cards are wanted, for a slice with these limits.
 pub struct Wish {
@@ -24,9 +25,11 @@ pub fn choose(machine: &[Card], list: Option<&str>) -> Outcome<Vec<Card>> {
 impl Wish {
     /// `enclosing` is the slice that the command itself runs in, whose cards are all that it may choose from.
     pub fn new(machine: &[Card], list: Option<&str>, limits: Limits, enclosing: Option<&Slice>) -> Outcome<Self> {
-        let uuids = enclosing.and_then(Slice::cards).unwrap_or_else(|| machine.iter().map(|card| card.uuid).collect());
-        let visible = std::env::var(VISIBLE_DEVICES).ok();
-        let allowed = visible.as_ref().map_or_else(|| uuids.clone(), |value| visible_cards(value, &uuids));
+        let all = inventory::uuids(machine);
+        let uuids = enclosing.and_then(Slice::cards).unwrap_or_else(|| all.clone());
+        let visible = (Vendor::of(all[0]).visible)(&all, &uuids);
+        let mut allowed = visible.as_ref().map_or_else(|| uuids.clone(), |visible| visible.cards.clone());
+        allowed.retain(|card| uuids.contains(card));
         let (uuids, count) = match list.map(|list| list.trim().to_ascii_lowercase()).as_deref() {
             Some("all") => (uuids, None),
             Some(list) if list.starts_with("auto") => (allowed, Some(auto_count(list)?)),
@@ -42,10 +45,8 @@ impl Wish {
             )));
         }
         if count == 0 {
-            let value = visible.unwrap_or_default();
-            return Err(Failure::unenforceable(format!(
-                "{VISIBLE_DEVICES}={value:?} names no whole card; fix it, or use --device"
-            )));
+            let setting = visible.map(|visible| visible.setting).unwrap_or_default();
+            return Err(Failure::unenforceable(format!("{setting} names no whole card; fix it, or use --device")));
         }
         let mut misfit = None;
         candidates.retain(|card| {
@@ -99,7 +100,7 @@ fn named(list: &str, cards: &[Uuid]) -> Outcome<Vec<Uuid>> {
 }
 
 fn check_quota(quota: Quota, card: &Card, enclosing: Option<&Slice>) -> Outcome {
-    let name = format!("{} ({})", card.name, uuid_text(card.uuid));
+    let name = format!("{} ({})", card.name, label(card.uuid));
     match card.memory.total {
         0 => Err(Error::UnifiedMemory(name).into()),
         total => check_size(quota.bytes(total), total, &name, enclosing),

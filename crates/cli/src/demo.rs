@@ -8,7 +8,7 @@ use gpuslice_ledger::{Bytes, CardUse};
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 use crate::failure::Outcome;
-use crate::simulate::{self, Vendor};
+use crate::simulate;
 use crate::{cards, inventory, list, trial};
 
 /// Name, quota and share.
@@ -24,9 +24,8 @@ pub struct Options {
     /// How long the programs run
     #[arg(long, default_value_t = 6, value_parser = clap::value_parser!(u32).range(1..=3600))]
     seconds: u32,
-    /// Use a simulated card even if there is a real one
-    #[arg(long, value_name = "VENDOR", ignore_case = true)]
-    simulate: Option<Vendor>,
+    #[command(flatten)]
+    simulate: simulate::Choice,
 }
 
 struct Tenant {
@@ -38,11 +37,11 @@ struct Tenant {
 
 pub fn demo(options: &Options) -> Outcome {
     let mut out = io::stdout();
-    options.simulate.map_or(Ok(()), simulate::enter)?;
+    options.simulate.enter()?;
     let machine = match inventory::query() {
         Err(_) if !simulate::is_active() => {
             writeln!(out, "There is no GPU here, so this demo uses the simulator.")?;
-            return simulate::enter(Vendor::Cuda);
+            return simulate::enter(gpuslice_driver::VENDORS[0]);
         }
         found => found?,
     };

@@ -2,12 +2,11 @@
 
 use std::io::{self, Write};
 
-use gpuslice_driver::Card;
-use gpuslice_driver::cuda::uuid_text;
+use gpuslice_driver::{Card, Route, Vendor, label};
 use gpuslice_ledger::{Board, Bytes, Folder};
 
 use crate::failure::{Failure, Outcome};
-use crate::simulate::{self, Vendor};
+use crate::simulate;
 use crate::trial::{self, Report};
 use crate::{cards, inventory, libraries};
 
@@ -26,9 +25,8 @@ pub struct Options {
     /// The cards to try, as for `run` [default: the one with most room]
     #[arg(long, value_name = "LIST")]
     device: Option<String>,
-    /// Try simulated cards
-    #[arg(long, value_name = "VENDOR", ignore_case = true)]
-    simulate: Option<Vendor>,
+    #[command(flatten)]
+    simulate: simulate::Choice,
 }
 
 #[derive(Default)]
@@ -45,7 +43,7 @@ impl Findings {
 }
 
 pub fn doctor(options: &Options) -> Outcome {
-    options.simulate.map_or(Ok(()), simulate::enter)?;
+    options.simulate.enter()?;
     let mut findings = Findings::default();
     let shown = |path: std::path::PathBuf| format!("{path:?}");
     findings.note("state folder", state_folder().map(shown))?;
@@ -68,15 +66,15 @@ fn state_folder() -> Outcome<std::path::PathBuf> {
 }
 
 fn examine(card: &Card, findings: &mut Findings) -> Outcome {
-    findings.note("card", Ok(format!("{}, {}, {}", card.name, Bytes(card.memory.total), uuid_text(card.uuid))))?;
+    findings.note("card", Ok(format!("{}, {}, {}", card.name, Bytes(card.memory.total), label(card.uuid))))?;
     let quota = QUOTA.to_string();
     let routes = [
-        ("memory", "plain"),
-        ("stream-ordered memory", "stream-ordered"),
-        ("managed memory", "managed"),
-        ("child process", "child"),
+        ("memory", "plain", Route::Plain),
+        ("stream-ordered memory", "stream-ordered", Route::StreamOrdered),
+        ("managed memory", "managed", Route::Managed),
+        ("child process", "child", Route::Plain),
     ];
-    for (subject, name) in routes {
+    for (subject, name, _) in routes.into_iter().filter(|(.., route)| Vendor::of(card.uuid).routes.contains(route)) {
         let finding = if (1..trial::MANAGED_CEILING + QUOTA.0).contains(&card.memory.free) {
             Err(Failure::unenforceable(format!(
                 "not tried: only {} is free; try when there is more",

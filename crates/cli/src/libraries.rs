@@ -24,6 +24,9 @@ pub const SIMULATED_KERNEL_FILE: &str = "libgpuslice_sim_kernel.so";
 /// A folder of its own, so that the simulator never hides a real driver by accident.
 const SIMULATOR: &str = "simulator";
 
+/// The other names of the one simulated library.
+const ALIASES: &[&str] = &["libcuda.so", cuda::nvml::LIBRARY];
+
 /// Replaces the file in one step, so that no process loads half of it.
 pub fn install(path: &Path, contents: &[u8]) -> io::Result<()> {
     if fs::read(path).is_ok_and(|present| present == contents) {
@@ -47,7 +50,7 @@ fn install_simulator(folder: &Path) -> io::Result<PathBuf> {
     let folder = folder.join(SIMULATOR);
     install(&folder.join(SIMULATED_KERNEL_FILE), carried!("sim_kernel"))?;
     install(&folder.join(cuda::LIBRARY), carried!("sim"))?;
-    for alias in ["libcuda.so", cuda::nvml::LIBRARY] {
+    for alias in ALIASES {
         match symlink(cuda::LIBRARY, folder.join(alias)) {
             Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
             _ => {}

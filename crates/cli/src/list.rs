@@ -1,10 +1,10 @@
 //! `gpuslice list`: the slices that are running.
 
 use std::io::{self, Write};
-use std::path::Path;
 use std::time::UNIX_EPOCH;
 
-use gpuslice_driver::cuda::{CONTROL_FILE, uuid_text};
+use gpuslice_driver::cuda::CONTROL_FILE;
+use gpuslice_driver::{VENDORS, label};
 use gpuslice_ledger::anchor::Anchor;
 use gpuslice_ledger::{Bytes, CardUse, Error, Folder, Name, Refused, Snapshot};
 use serde_json::json;
@@ -28,8 +28,8 @@ pub struct Options {
 /// The device files by which shared memory is followed.
 pub fn anchors() -> Vec<Anchor> {
     // Another user may have left a pipe there, whose opening would never end.
-    let simulated = Some(simulate::control_file(Folder::chosen().path())).filter(|path| path.is_file());
-    [Path::new(CONTROL_FILE)].into_iter().chain(simulated.as_deref()).flat_map(Anchor::open).collect()
+    let simulated = VENDORS.iter().map(|vendor| simulate::control_file(Folder::chosen().path(), vendor));
+    simulated.filter(|path| path.is_file()).chain([CONTROL_FILE.into()]).flat_map(|path| Anchor::open(&path)).collect()
 }
 
 /// In the order of their names. A slice that cannot be read goes to `unreadable`.
@@ -62,7 +62,7 @@ fn as_json(name: &Name, slice: &Snapshot) -> serde_json::Value {
     };
     let card = |card: &CardUse| {
         json!({
-            "uuid": uuid_text(card.uuid),
+            "uuid": label(card.uuid),
             "memory_limit": card.memory_limit,
             "memory_used": card.memory_used,
             "memory_peak": card.memory_peak,

@@ -64,7 +64,7 @@ Example:
         /// The folder to write to; it is made if need be
         dir: PathBuf,
     },
-    #[command(hide = true, subcommand)]
+    #[command(hide = true)]
     Trial(trial::Trial),
 }
 

@@ -6,8 +6,7 @@ use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
-use gpuslice_driver::cuda::{VISIBLE_DEVICES, visibility};
-use gpuslice_driver::{Card, simulated};
+use gpuslice_driver::{Card, Vendor};
 use gpuslice_ledger::setting::{self, Setting};
 use gpuslice_ledger::{Error, Flags, Folder, Limits, Name, Slice, Terms};
 
@@ -15,7 +14,7 @@ use crate::admission::Application;
 use crate::cards::Wish;
 use crate::failure::{Failure, Outcome};
 use crate::program::{self, EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND};
-use crate::simulate::{self, Vendor};
+use crate::simulate;
 use crate::{inventory, libraries, report};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -59,8 +58,8 @@ pub struct Options {
     /// In the end, print the peak memory, the GPU time and the time throttled
     #[arg(long)]
     report: bool,
-    /// The cards: indexes or UUIDs, auto:N, or all [default: those in CUDA_VISIBLE_DEVICES, else the one with most
-    /// room]
+    /// The cards: indexes or UUIDs, auto:N, or all [default: those in the vendor's visibility variable, else the one
+    /// with most room]
     #[arg(long, value_name = "LIST")]
     device: Option<String>,
     /// A name for the slice [default: made from the program's]
@@ -70,9 +69,8 @@ pub struct Options {
     #[arg(long, value_name = "NAME", conflicts_with_all = ["memory", "compute", "device", "name"])]
     #[arg(conflicts_with_all = ["burst", "priority", "wait", "overcommit"])]
     join: Option<String>,
-    /// Use simulated cards: two, of 16GiB each
-    #[arg(long, value_name = "VENDOR", ignore_case = true)]
-    simulate: Option<Vendor>,
+    #[command(flatten)]
+    simulate: simulate::Choice,
     /// The program and its arguments
     #[arg(value_name = "PROGRAM", required = true, trailing_var_arg = true)]
     command: Vec<OsString>,
@@ -107,22 +105,18 @@ pub fn run(options: Options) -> Outcome<Infallible> {
     };
     let name = options.name.as_deref().map(parse_name).transpose()?;
     program::check(&options.command)?;
-    options.simulate.map_or(Ok(()), simulate::enter)?;
+    options.simulate.enter()?;
     let enclosing = enclosing()?;
 
     let mut command = Command::new(&options.command[0]);
     command.args(&options.command[1..]);
     command.env(setting::PRELOAD_VARIABLE, libraries::preloading(&libraries::unpack_preload()?));
-    let slice = match &options.join {
+    let (slice, machine) = match &options.join {
         Some(name) => join(&parse_name(name)?, enclosing.first())?,
         None => create(&options, name, limits, &enclosing)?,
     };
-    // Some programs can read only numbers in this variable, so it is left out where it would hide nothing.
-    match slice.cards() {
-        Some(cards) if slice.flags().contains(Flags::HIDES_CARDS) => command.env(VISIBLE_DEVICES, visibility(&cards)),
-        Some(_) => command.env_remove(VISIBLE_DEVICES),
-        None => &mut command,
-    };
+    inventory::close();
+    show_cards(&slice, &machine, &mut command);
     command.env(setting::SLICE, slice.address().text());
     let chain = slice.with_ancestors()?;
     chain.iter().try_for_each(Slice::stay_through_exec)?;
@@ -140,7 +134,19 @@ pub fn run(options: Options) -> Outcome<Infallible> {
     ))
 }
 
-fn join(name: &Name, enclosing: Option<&Slice>) -> Outcome<Slice> {
+fn show_cards(slice: &Slice, machine: &[Card], command: &mut Command) {
+    let Some(cards) = slice.cards().filter(|cards| !cards.is_empty()) else { return };
+    let shown = slice.flags().contains(Flags::HIDES_CARDS).then_some(&cards[..]);
+    for (variable, value) in (Vendor::of(cards[0]).showing)(&inventory::uuids(machine), shown) {
+        match value {
+            Some(value) => command.env(variable, value),
+            None => command.env_remove(variable),
+        };
+    }
+}
+
+/// Gives the machine's cards too, where the slice's have to be found among them.
+fn join(name: &Name, enclosing: Option<&Slice>) -> Outcome<(Slice, Vec<Card>)> {
     let slice = Slice::join(name)?;
     if let Some(outer) = enclosing
         && !Slice::open(&slice.address())?.with_ancestors()?.iter().any(|within| within.address() == outer.address())
@@ -149,13 +155,13 @@ fn join(name: &Name, enclosing: Option<&Slice>) -> Outcome<Slice> {
             format!("a program cannot leave its slice, {:?}; join {:?} from outside", outer.name(), slice.name());
         return Err(Failure::unenforceable(message));
     }
-    if slice.cards().is_some_and(|cards| cards.into_iter().any(simulated::is_simulated)) {
-        simulate::enter(Vendor::Cuda)?;
-    }
-    Ok(slice)
+    let cards = slice.cards().unwrap_or_default();
+    simulate::follow(cards.iter().copied())?;
+    let numbering = cards.first().map(|&card| Vendor::of(card)).filter(|vendor| vendor.numbered.is_some());
+    Ok((slice, numbering.map(inventory::of).transpose()?.unwrap_or_default()))
 }
 
-fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Slice]) -> Outcome<Slice> {
+fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Slice]) -> Outcome<(Slice, Vec<Card>)> {
     let mut flags = Flags::APPLYING;
     flags.set(Flags::BURST, options.burst);
     flags.set(Flags::HIGH_PRIORITY, options.priority == Some(Priority::High));
@@ -178,7 +184,7 @@ fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Sl
     let needs = limits.memory.filter(|_| !is_covered && !options.overcommit);
     let wish = Wish::new(&machine, options.device.as_deref(), limits, enclosing.first())?;
     Slice::remove_ended(&folder)?;
-    Application { wish, needs }.admit(options.wait, make)
+    Ok((Application { wish, needs }.admit(options.wait, make)?, machine))
 }
 
 /// Takes the first free name of `python-1`, `python-2` and so on.

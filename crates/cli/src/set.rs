@@ -3,14 +3,13 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use gpuslice_driver::cuda::uuid_text;
-use gpuslice_driver::simulated;
+use gpuslice_driver::{Vendor, label};
 use gpuslice_ledger::{CardUse, Error, Flags, Limits, Quota, Share, Slice, Snapshot, pace};
 
 use crate::books::Books;
 use crate::failure::{Failure, Outcome};
 use crate::run::{self, Priority};
-use crate::simulate::{self, Vendor};
+use crate::simulate;
 use crate::{admission, cards, inventory};
 
 /// Change the limits of a running slice
@@ -128,7 +127,7 @@ fn check_quota(quota: Quota, slice: &Snapshot, guard: Option<&Slice>) -> Outcome
     for card in slice.cards.iter().filter(|card| card.memory_total > 0) {
         let outer = around.iter().flat_map(|outer| &outer.cards).find(|it| it.uuid == card.uuid);
         let most = outer.and_then(|it| it.memory_limit).unwrap_or(card.memory_total);
-        cards::check_size(quota.bytes(card.memory_total), most, &uuid_text(card.uuid), guard)?;
+        cards::check_size(quota.bytes(card.memory_total), most, &label(card.uuid), guard)?;
     }
     Ok(())
 }
@@ -136,12 +135,11 @@ fn check_quota(quota: Quota, slice: &Snapshot, guard: Option<&Slice>) -> Outcome
 /// The claim is shown before the books are read, so of two that race, at least one sees the other, and tries again.
 fn claim_room(slice: &Slice, quota: Quota, state: &Snapshot) -> Outcome {
     const CLAIM_LIFE: u64 = 5000 * pace::MILLISECOND;
-    if state.cards.iter().any(|card| simulated::is_simulated(card.uuid)) {
-        simulate::enter(Vendor::Cuda)?;
-    }
+    simulate::follow(state.cards.iter().map(|card| card.uuid))?;
+    let Some(vendor) = state.cards.first().map(|card| Vendor::of(card.uuid)) else { return Ok(()) };
     let mut why = String::new();
     for _ in 0..4 {
-        let mut cards = inventory::query()?;
+        let mut cards = inventory::of(vendor)?;
         cards.retain(|card| state.cards.iter().any(|it| it.uuid == card.uuid));
         slice.ask_for(Some(quota), pace::now() + CLAIM_LIFE);
         let others = |other: &Snapshot| other.serial != state.serial;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use gpuslice_driver::cuda::uuid_text;
+use gpuslice_driver::label;
 use gpuslice_ledger::{Bytes, Refused, Uuid};
 
 /// Users' text, with all that a terminal would act on escaped.
@@ -16,7 +16,7 @@ pub fn user_name(uid: u32) -> String {
 
 /// As much of a UUID as `--device` needs.
 pub fn short_card(card: Uuid) -> String {
-    uuid_text(card)[..12].into()
+    label(card).chars().take(12).collect()
 }
 
 pub fn seconds(time: Duration) -> String {

@@ -4,11 +4,11 @@ use std::io;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use gpuslice_driver::cuda::{CudaDevice, uuid_text};
-use gpuslice_driver::{Buffer, Card, Device, Error, Route};
+use gpuslice_driver::{Buffer, Card, Device, Error, Route, Vendor, label};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Outcome};
+use crate::simulate::vendor_parser;
 
 const STEP: usize = 32 << 20;
 /// No trial takes more than this, even if its quota should fail.
@@ -17,8 +17,16 @@ const CEILING: u64 = 4 << 30;
 pub const MANAGED_CEILING: u64 = 3 << 29;
 const KERNEL: Duration = Duration::from_millis(2);
 
+#[derive(clap::Args)]
+pub struct Trial {
+    #[arg(value_parser = vendor_parser())]
+    vendor: &'static Vendor,
+    #[command(subcommand)]
+    job: Job,
+}
+
 #[derive(clap::Subcommand)]
-pub enum Trial {
+enum Job {
     Plain,
     StreamOrdered,
     Managed,
@@ -97,19 +105,22 @@ fn work(device: &dyn Device, length: Duration) -> Result<Report, Error> {
 impl Trial {
     pub fn perform(self) -> Outcome {
         let on_card = |job: &dyn Fn(&dyn Device) -> Result<Report, Error>| {
-            CudaDevice::open(0).and_then(|device| job(&device)).map_err(Failure::unenforceable)
+            (self.vendor.open)().and_then(|device| job(&*device)).map_err(Failure::unenforceable)
         };
-        let report = match self {
-            Self::Plain => on_card(&|device| fill(device, Route::Plain)),
-            Self::StreamOrdered => on_card(&|device| fill(device, Route::StreamOrdered)),
-            Self::Managed => on_card(&|device| fill(device, Route::Managed)),
-            Self::Work { seconds } => on_card(&|device| work(device, Duration::from_secs_f64(seconds))),
-            Self::Child => {
+        let mut report = match self.job {
+            Job::Plain => on_card(&|device| fill(device, Route::Plain)),
+            Job::StreamOrdered => on_card(&|device| fill(device, Route::StreamOrdered)),
+            Job::Managed => on_card(&|device| fill(device, Route::Managed)),
+            Job::Work { seconds } => on_card(&|device| work(device, Duration::from_secs_f64(seconds))),
+            Job::Child => {
                 let mut child = Command::new(std::env::current_exe()?);
-                child.args(["trial", "plain"]).env_remove(gpuslice_ledger::setting::SLICE);
+                child.args(["trial", self.vendor.name, "plain"]).env_remove(gpuslice_ledger::setting::SLICE);
                 collect(child.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
             }
         }?;
+        if !matches!(self.job, Job::Child) {
+            report.held = report.held.saturating_sub(self.vendor.reserve);
+        }
         Ok(serde_json::to_writer(io::stdout(), &report).map_err(io::Error::from)?)
     }
 }
@@ -119,11 +130,11 @@ pub fn start(card: &Card, run_options: &[&str], trial: &[&str]) -> Outcome<Child
     let own = std::env::current_exe()?;
     let mut command = Command::new(&own);
     command
-        .args(["run", "--overcommit", "--device", &uuid_text(card.uuid)])
+        .args(["run", "--overcommit", "--device", &label(card.uuid)])
         .args(run_options)
         .arg("--")
         .arg(own)
-        .arg("trial")
+        .args(["trial", Vendor::of(card.uuid).name])
         .args(trial);
     Ok(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?)
 }

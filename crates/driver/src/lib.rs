@@ -2,12 +2,17 @@
 //!
 //! Nothing here links to a vendor's library or knows about slices. The hooks are generated from the same tables.
 
+#[macro_use]
+mod binding;
+pub mod copier;
 pub mod cuda;
 pub mod simulated;
+pub mod vendor;
 
 use std::time::Duration;
 
 pub use uuid::Uuid;
+pub use vendor::{VENDORS, Vendor, label};
 
 /// A card as its management library describes it.
 #[derive(Clone, Debug)]
@@ -49,6 +54,8 @@ pub struct Memory {
 pub enum Error {
     #[error("{0} cannot be loaded")]
     NoLibrary(&'static str, #[source] libloading::Error),
+    #[error("the {0} driver is not loaded")]
+    NoDriver(&'static str),
     #[error("out of device memory")]
     OutOfMemory,
     #[error("{call} failed with status {status}")]
@@ -56,11 +63,22 @@ pub enum Error {
 }
 
 /// The ways to get device memory that a quota has to meter separately.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Route {
     Plain,
     StreamOrdered,
     Managed,
+}
+
+/// A card that has failed does not hide the others.
+pub type PerCard<T> = Vec<Result<T, Error>>;
+
+/// A vendor's management interface. It needs no context, and lists all cards, whatever the visibility variables say.
+pub trait Monitor {
+    /// A card whose memory cannot be told, as on a unified-memory machine, has a total of 0.
+    fn cards(&self) -> Result<PerCard<Card>, Error>;
+    /// Each card and what runs on it now.
+    fn survey(&self) -> Result<PerCard<(Card, Activity)>, Error>;
 }
 
 /// Device memory, freed when dropped.
@@ -70,7 +88,7 @@ pub trait Buffer {}
 pub trait Device {
     fn memory(&self) -> Result<Memory, Error>;
     fn allocate(&self, route: Route, bytes: usize) -> Result<Box<dyn Buffer + '_>, Error>;
-    /// Queues a kernel that keeps the card busy for `duration`.
+    /// Queues work that keeps the card busy for `duration`.
     fn spin(&self, duration: Duration) -> Result<(), Error>;
     fn synchronize(&self) -> Result<(), Error>;
 }

@@ -1,13 +1,19 @@
 //! The simulated machine, as its libraries, its kernel driver and the command line have to agree on it.
 
-use crate::Uuid;
+use std::ffi::c_ulong;
+use std::sync::LazyLock;
+
+use crate::{Uuid, Vendor, cuda};
 
 /// The file that stands for the kernel driver's control device. The simulator does nothing unless this is set.
 pub const CONTROL_FILE: &str = "GPUSLICE_SIM";
+/// The vendor of the cards, if not `cuda`.
+pub const VENDOR: &str = "GPUSLICE_SIM_VENDOR";
 /// The number of cards, if not two.
 pub const CARDS: &str = "GPUSLICE_SIM_CARDS";
 /// A comma-separated list of quirks, and of `call=status` for calls that are to fail.
 pub const FAULTS: &str = "GPUSLICE_SIM_FAULTS";
+pub const VARIABLES: [&str; 4] = [CONTROL_FILE, VENDOR, CARDS, FAULTS];
 
 pub const CARD_BYTES: u64 = 16 << 30;
 /// Stands for every way of taking device memory that has no request of its own on a real card.
@@ -15,6 +21,19 @@ pub const UNSEEN_MEMORY: u32 = 0xFFFF;
 /// A control request that only the simulated kernel driver knows. It fills its parameters with a PID and a size in KiB
 /// for each process that holds memory on the card, and leaves the rest as it was.
 pub const LIST_PROCESSES: u32 = 0xFFFF_0001;
+
+/// One kernel driver serves all vendors. This bit in a request says that it is none of NVIDIA's, so no meter sees it.
+pub const PRIVATE_REQUEST: c_ulong = 0x8000;
+
+pub fn vendor() -> &'static Vendor {
+    static FOUND: LazyLock<Option<&Vendor>> = LazyLock::new(|| Vendor::named(&std::env::var(VENDOR).ok()?));
+    FOUND.unwrap_or(&cuda::VENDOR)
+}
+
+/// For the vendors that number their cards. No real card has such a number, and it is not the card's index.
+pub fn card_number(index: u32) -> u32 {
+    1_000_003 + 4 * index
+}
 
 pub fn card_count() -> u32 {
     std::env::var(CARDS).ok().and_then(|count| count.trim().parse().ok()).map_or(2, |count: u32| count.min(32))
@@ -25,7 +44,8 @@ pub fn card_uuid(index: u32) -> Uuid {
 }
 
 pub fn is_simulated(card: Uuid) -> bool {
-    card == card_uuid(card.as_bytes()[15].into())
+    let number = Vendor::of(card).number(card);
+    number.map_or(card == card_uuid(card.as_bytes()[15].into()), |number| number >= card_number(0))
 }
 
 /// Names, machine-wide, the block of memory that was made under this handle. An exported descriptor holds one block,
@@ -36,7 +56,7 @@ pub fn block_id(client: u32, handle: u32) -> u32 {
 
 /// The status given to a fault that is switched on, or 1 if it has none.
 pub fn fault(name: &str) -> Option<i32> {
-    static LIST: std::sync::LazyLock<String> = std::sync::LazyLock::new(|| std::env::var(FAULTS).unwrap_or_default());
+    static LIST: LazyLock<String> = LazyLock::new(|| std::env::var(FAULTS).unwrap_or_default());
     let mut faults = LIST.split(',').map(|fault| fault.split_once('=').unwrap_or((fault, "1")));
     faults.find(|(found, _)| found.trim() == name)?.1.trim().parse().ok()
 }

@@ -15,6 +15,7 @@ pub const NAME: &str = "GPUSLICE_NAME";
 pub const DIR: &str = "GPUSLICE_DIR";
 /// A comma-separated list of further variables that a child gets even if it is started without them.
 pub const KEEP: &str = "GPUSLICE_KEEP";
+pub const ALL: [&str; 6] = [SLICE, MEMORY, COMPUTE, NAME, DIR, KEEP];
 
 pub const PRELOAD_VARIABLE: &str = "LD_PRELOAD";
 pub const PRELOAD_FILE: &str = "libgpuslice_preload.so";

@@ -3,6 +3,9 @@
 //! It is a guest in every process of the slice. Until a GPU is used it starts no thread and loads no driver. It exports
 //! only its hooks, prints nothing when all is well, preserves `errno`, and never unwinds into its host.
 
+#[macro_use]
+mod hook;
+
 mod charge;
 mod cuda;
 mod dlsym;
@@ -11,6 +14,7 @@ mod guest;
 mod hami;
 mod managed;
 mod pacer;
+mod placement;
 mod process;
 
 #[used]
@@ -19,7 +23,7 @@ static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         let _errno = guest::KeptErrno::now();
         exec::prepare();
-        process::stay_in_slice();
+        placement::stay_in_slice();
     }
     on_load
 };

@@ -1,60 +1,23 @@
 //! This process's state in its slice. It is made when a GPU is first touched, and a forked child starts without it.
 
 use std::ptr::null_mut;
-use std::sync::LazyLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
-use gpuslice_ledger::setting::Setting;
-use gpuslice_ledger::{Error, Member, Slice, Uuid};
+use gpuslice_ledger::{Member, Uuid};
 
 use crate::cuda::Cuda;
-use crate::guest::{is_second_copy, stop};
-use crate::hami::{self, Pod};
+use crate::guest::stop;
 use crate::managed::Managed;
+use crate::placement::{PLACEMENT, Placement, Pod};
 
-/// Read as the library loads, before the program can change its environment. `None` outside any slice.
-pub static PLACEMENT: LazyLock<Option<Placement>> = LazyLock::new(|| {
-    let placement = Placement { own: Setting::from_environment(), pod: hami::Variables::read() };
-    (placement.names().next().is_some() && !is_second_copy()).then_some(placement)
-});
 static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
-
-/// The variables that put a process in slices. Where there are both kinds, both hold.
-pub struct Placement {
-    own: Option<Setting>,
-    pod: Option<hami::Variables>,
-}
-
-impl Placement {
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.own.iter().flat_map(Setting::names).chain(self.pod.iter().flat_map(hami::Variables::names))
-    }
-
-    fn enter(&self) -> Result<(Member, Option<Pod>), Error> {
-        let mut chain = self.own.as_ref().map(|own| own.enter()?.with_ancestors()).transpose()?.unwrap_or_default();
-        let (pod, slice) = self.pod.as_ref().map(Pod::enter).transpose()?.unzip();
-        chain.extend(slice);
-        let forum = pod.as_ref().and_then(Pod::forum).or(chain.last().map(|outermost| outermost.folder().into()));
-        Ok((Member::enter(chain, &forum.unwrap_or_default())?, pod))
-    }
-}
 
 pub struct Process {
     pub member: Member,
     pub managed: Managed,
     pub cuda: Cuda,
-    pod: Option<Pod>,
-}
-
-/// Keeps the slice running while this process lives. A fault is left for the first use of a GPU to report, so that a
-/// shell still works in a broken slice.
-pub fn stay_in_slice() {
-    if let Some(setting) = PLACEMENT.as_ref().and_then(|it| it.own.as_ref()).filter(|setting| setting.is_made())
-        && let Ok(chain) = setting.enter().and_then(Slice::with_ancestors)
-    {
-        chain.into_iter().for_each(Slice::stay);
-    }
+    pod: Option<Box<dyn Pod>>,
 }
 
 impl Process {
@@ -77,6 +40,10 @@ impl Process {
         // SAFETY: the handler is one atomic store.
         unsafe { libc::pthread_atfork(None, None, Some(forget_in_child)) };
         let (member, pod) = placement.enter().unwrap_or_else(|error| stop(error));
+        if pod.is_some() {
+            // SAFETY: the handler is a plain function.
+            unsafe { libc::atexit(report_exit) };
+        }
         let process = Box::into_raw(Box::new(Self { member, managed: Managed::default(), cuda: Cuda::default(), pod }));
         if CURRENT.compare_exchange(null_mut(), process, AcqRel, Acquire).is_err() {
             // SAFETY: the pointer is from `Box::into_raw` above, and was not published.
@@ -85,18 +52,21 @@ impl Process {
         Self::current()
     }
 
-    /// To be called before anything is charged to a card. `instance` is the kernel driver's number for it.
-    pub fn meet_card(&self, card: Uuid, instance: u32) {
-        self.pod.as_ref().inspect(|pod| pod.meet_card(&self.member, card, instance));
+    /// To be called before anything is charged to a card. `index` is the vendor's own number for it.
+    pub fn meet_card(&self, card: Uuid, index: u32) {
+        self.pod.as_ref().inspect(|pod| pod.meet_card(&self.member, card, index));
     }
 
     /// Tells whoever else watches the slice how it is doing.
     pub fn report(&self) {
         self.pod.as_ref().inspect(|pod| pod.report(&self.member));
     }
+}
 
-    pub fn report_exit(&self) {
-        self.pod.as_ref().inspect(|pod| pod.report_exit(&self.member));
+extern "C" fn report_exit() {
+    if let Some(Process { member, pod: Some(pod), .. }) = Process::current() {
+        member.leave();
+        pod.report_exit(member);
     }
 }
 

@@ -29,7 +29,8 @@ fn control_descriptor(fd: c_int) -> Option<BorrowedFd<'static>> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, pointer: *mut c_void) -> c_int {
-    let Some(((number, size), control)) = rm::decode(request).and_then(|it| Some((it, control_descriptor(fd)?))) else {
+    let decoded = rm::decode(request & !simulated::PRIVATE_REQUEST);
+    let Some(((number, size), control)) = decoded.and_then(|it| Some((it, control_descriptor(fd)?))) else {
         // SAFETY: the arguments are the caller's.
         return unsafe { libc::syscall(libc::SYS_ioctl, fd, request, pointer) } as c_int;
     };

@@ -9,6 +9,11 @@ const INVALID: i32 = gpuslice_driver::cuda::abi::INVALID_VALUE;
 pub struct Out<T>(*mut T);
 
 impl<T> Out<T> {
+    /// For a call that one simulated library makes of another, while `value` lives.
+    pub fn to(value: &mut T) -> Self {
+        Self(value)
+    }
+
     pub fn set(&self, value: T) -> Result<(), i32> {
         // SAFETY: the C caller passes null, or room for a `T`.
         (!self.0.is_null()).then(|| unsafe { self.0.write_unaligned(value) }).ok_or(INVALID)
@@ -37,6 +42,11 @@ impl Out<u8> {
 pub struct In<T>(*const T);
 
 impl<T: Copy> In<T> {
+    /// For a call that one simulated library makes of another, while `value` lives.
+    pub fn of(value: &T) -> Self {
+        Self(value)
+    }
+
     pub fn get(self) -> Result<T, i32> {
         self.nth(0)
     }

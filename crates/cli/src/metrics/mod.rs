@@ -8,7 +8,7 @@ use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
 use crate::failure::{Failure, Outcome};
 use crate::overview::Watcher;
-use crate::simulate::{self, Vendor};
+use crate::simulate;
 
 /// Serve the use of cards and slices to Prometheus
 #[derive(clap::Args)]
@@ -24,13 +24,12 @@ pub struct Options {
     /// Print the metrics once, and serve nothing
     #[arg(long, conflicts_with = "listen")]
     once: bool,
-    /// Show simulated cards
-    #[arg(long, value_name = "VENDOR", ignore_case = true)]
-    simulate: Option<Vendor>,
+    #[command(flatten)]
+    simulate: simulate::Choice,
 }
 
 pub fn metrics(options: &Options) -> Outcome {
-    options.simulate.map_or(Ok(()), simulate::enter)?;
+    options.simulate.enter()?;
     let (mut watcher, mut reported) = (Watcher::default(), Vec::new());
     let mut page = move || {
         let overview = watcher.look()?;

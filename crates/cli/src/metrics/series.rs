@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicU64;
 use std::time::UNIX_EPOCH;
 
-use gpuslice_driver::cuda::uuid_text;
+use gpuslice_driver::label;
 use gpuslice_ledger::Name;
 use prometheus_client::encoding::prometheus_text;
 use prometheus_client::metrics::{counter::Counter, family::Family, gauge::Gauge};
@@ -47,7 +47,7 @@ impl<'a, T> Subjects<'a, T> {
 pub fn encode(overview: &Overview) -> String {
     let mut registry = Registry::with_prefix("gpuslice");
     Subjects::new(&mut registry, [(Labels::new(), overview)])
-        .gauge("nvml_up", "1 if NVML answered for every card", |all| Some(all.driver_faults.is_empty().into()))
+        .gauge("driver_up", "1 if the driver answered for every card", |all| Some(all.driver_faults.is_empty().into()))
         .gauge("unreadable_slices", "Slices that are left out", |all| Some(all.unreadable.len() as f64));
     cards(&mut registry, overview);
     slices(&mut registry, overview);
@@ -58,7 +58,7 @@ pub fn encode(overview: &Overview) -> String {
 }
 
 fn card_label(card: &CardView) -> (&'static str, String) {
-    ("card", uuid_text(card.uuid))
+    ("card", label(card.uuid))
 }
 
 /// `parent` is on every series of a slice, so that a sum can leave out the nested ones.

@@ -1,4 +1,4 @@
-//! The machine at one moment, card by card: what the ledger and NVML tell, joined. `top` and `metrics` show it.
+//! The machine at one moment, card by card: what the ledger and the driver tell, joined. `top` and `metrics` show it.
 
 mod processes;
 
@@ -6,16 +6,15 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
-use gpuslice_driver::cuda::nvml::{PerCard, Session};
-use gpuslice_driver::{Activity, Card, Error, Uuid};
-use gpuslice_ledger::{CardUse, Name, Snapshot};
+use gpuslice_driver::{Activity, Card, Uuid};
+use gpuslice_ledger::{CardUse, MAX_DEPTH, Name, Snapshot};
 
 use crate::failure::Outcome;
-use crate::{list, text};
+use crate::{inventory, list, text};
 pub use processes::Process;
 
 pub struct Overview {
-    /// NVML's cards in its order, then those that only slices name.
+    /// The driver's cards in its order, then those that only slices name.
     pub cards: Vec<CardView>,
     pub slices: Vec<Rc<Slice>>,
     /// Why a card, or all of them, could not be asked.
@@ -32,7 +31,7 @@ pub struct Slice {
 
 pub struct CardView {
     pub uuid: Uuid,
-    /// Its index for `--device`, and its description, if NVML knows it.
+    /// Its index for `--device`, and its description, if the driver knows it.
     pub known: Option<(usize, Card)>,
     /// In percent.
     pub busy: Option<f64>,
@@ -48,7 +47,7 @@ pub struct Tenant {
     card: usize,
     /// How many slices it is within.
     pub depth: usize,
-    /// In percent: the meter's figure, else NVML's for its processes.
+    /// In percent: the meter's figure, else the driver's for its processes.
     pub compute: Option<f64>,
     /// Without those of the slices within it.
     pub processes: Vec<Process>,
@@ -68,7 +67,7 @@ impl Tenant {
 }
 
 impl CardView {
-    /// Unless NVML has no figures for its memory.
+    /// Unless the driver has no figures for its memory.
     pub fn measured(&self) -> Option<&Card> {
         self.known.as_ref().map(|(_, card)| card).filter(|card| card.memory.total > 0)
     }
@@ -78,7 +77,7 @@ impl CardView {
         self.tenants.iter().filter(|tenant| tenant.depth == 0)
     }
 
-    /// The bytes that no slice accounts for. They do not depend on NVML's list of processes, which a container hides.
+    /// The bytes that no slice accounts for. They do not depend on the driver's list of processes, which a container hides.
     pub fn outside(&self) -> Option<u64> {
         let used = self.measured()?.used;
         Some(self.outermost().fold(used, |rest, tenant| rest.saturating_sub(tenant.usage().memory_used)))
@@ -94,7 +93,6 @@ pub fn compute_of<'a>(processes: impl IntoIterator<Item = &'a Process>) -> Optio
 /// Keeps what is slow to get from one look to the next.
 #[derive(Default)]
 pub struct Watcher {
-    nvml: Option<Session>,
     users: HashMap<u32, String>,
 }
 
@@ -106,7 +104,8 @@ impl Watcher {
         let slices: Vec<_> = running.into_iter().map(slice).collect();
 
         let (mut cards, mut driver_faults) = (Vec::new(), Vec::new());
-        let survey = self.survey().map_err(|error| driver_faults.push(format!("no figures for the cards: {error}")));
+        let survey = inventory::survey(&inventory::candidates()?)
+            .map_err(|absence| driver_faults.push(format!("no figures for the cards: {}", absence.cause)));
         for (index, answer) in survey.into_iter().flatten().enumerate() {
             match answer {
                 Ok((card, activity)) => cards.push(join(card.uuid, Some((index, card)), activity, &slices)),
@@ -125,12 +124,6 @@ impl Watcher {
     pub fn user_name(&mut self, user: u32) -> String {
         self.users.entry(user).or_insert_with(|| text::user_name(user)).clone()
     }
-
-    /// A session that fails is dropped, so a driver that is loaded later is found.
-    fn survey(&mut self) -> Result<PerCard<(Card, Activity)>, Error> {
-        let session = self.nvml.take().map_or_else(Session::open, Ok)?;
-        session.survey().inspect(|_| self.nvml = Some(session))
-    }
 }
 
 fn join(uuid: Uuid, known: Option<(usize, Card)>, activity: Activity, slices: &[Rc<Slice>]) -> CardView {
@@ -144,21 +137,17 @@ fn join(uuid: Uuid, known: Option<(usize, Card)>, activity: Activity, slices: &[
     CardView { uuid, known, busy: activity.busy, tenants, outsiders }
 }
 
-fn tenants_of(card: Uuid, slices: &[Rc<Slice>]) -> Vec<Tenant> {
+fn tenants_of<'a>(card: Uuid, slices: &'a [Rc<Slice>]) -> Vec<Tenant> {
     let position = |slice: &Slice| slice.state.cards.iter().position(|usage| usage.uuid == card);
     let present: Vec<_> = slices.iter().filter_map(|slice| Some((slice, position(slice)?))).collect();
-    let parents: BTreeMap<_, _> = present.iter().map(|(slice, _)| (&slice.name, slice.state.parent.as_ref())).collect();
-    // Outermost first. The files are untrusted, and could name each other as parents.
-    let lineage = |name| {
-        let mut names = vec![name];
-        while let Some(parent) =
-            parents[names[0]].filter(|parent| parents.contains_key(parent) && !names.contains(parent))
-        {
-            names.insert(0, parent);
-        }
-        names
+    let by_serial: BTreeMap<_, _> = present.iter().map(|&(slice, _)| (slice.state.serial, slice)).collect();
+    let lineage = |slice: &'a Rc<Slice>| {
+        let parent = |inner: &&'a Rc<Slice>| by_serial.get(&inner.state.parent_serial?).copied();
+        // The files are untrusted, and could name each other as parents.
+        let inner_first = std::iter::successors(Some(slice), parent).take(MAX_DEPTH + 1);
+        inner_first.map(|slice| &slice.name).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>()
     };
-    let mut ranked: Vec<_> = present.iter().map(|&(slice, card)| (lineage(&slice.name), slice, card)).collect();
+    let mut ranked: Vec<_> = present.iter().map(|&(slice, card)| (lineage(slice), slice, card)).collect();
     ranked.sort_by(|one, other| one.0.cmp(&other.0));
     let tenant = |(lineage, slice, card): (Vec<_>, &Rc<Slice>, _)| Tenant {
         slice: slice.clone(),

@@ -46,7 +46,7 @@ pub fn place(listed: Vec<ProcessUse>, tenants: &mut [Tenant]) -> Vec<Process> {
             _ => outsiders.push(process),
         }
     }
-    // Where NVML shows none of a slice's processes, the slice's own list stands in.
+    // Where the driver shows none of a slice's processes, the slice's own list stands in.
     let unmatched: Vec<bool> = tenants.iter().map(|tenant| tenant.processes.is_empty()).collect();
     for (pid, claimants) in claims {
         for at in claimants.into_iter().filter(|&at| unmatched[at]) {

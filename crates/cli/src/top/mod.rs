@@ -12,7 +12,7 @@ use ratatui::crossterm::terminal;
 
 use crate::failure::{Failure, Outcome};
 use crate::overview::Watcher;
-use crate::simulate::{self, Vendor};
+use crate::simulate;
 use columns::Widths;
 
 /// Watch the cards, their slices and their processes
@@ -31,14 +31,13 @@ pub struct Options {
     /// Print one plain frame, as happens anyway when the output is no terminal
     #[arg(long)]
     once: bool,
-    /// Show simulated cards
-    #[arg(long, value_name = "VENDOR", ignore_case = true)]
-    simulate: Option<Vendor>,
+    #[command(flatten)]
+    simulate: simulate::Choice,
 }
 
 pub fn top(options: &Options) -> Outcome {
     let interval = parse_interval(&options.interval)?;
-    options.simulate.map_or(Ok(()), simulate::enter)?;
+    options.simulate.enter()?;
     let can_draw = io::stdout().is_terminal() && std::env::var_os("TERM").is_none_or(|kind| kind != "dumb");
     if can_draw && !options.once { screen::show(interval) } else { print_frame() }
 }

@@ -166,7 +166,7 @@ fn slices_are_served_without_nvml() {
     let _tenant = machine.tenant("--name job");
     let output = machine.gpuslice("metrics --once").env("GPUSLICE_SIM_FAULTS", "nvmlInit_v2=9").output().unwrap();
     let page = Page(String::from_utf8(output.stdout).unwrap());
-    assert_eq!([page.sample("nvml_up", ""), Page::of(&machine).sample("nvml_up", "")], [Some(0.0), Some(1.0)]);
+    assert_eq!([page.sample("driver_up", ""), Page::of(&machine).sample("driver_up", "")], [Some(0.0), Some(1.0)]);
     assert_eq!(page.slice("memory_used_bytes", "job"), Some(CONTEXT as f64));
     assert_eq!(page.sample("card_memory_outside_bytes", ""), None);
 }

@@ -16,7 +16,7 @@ const SCRIPT: &str = "open 0, take plain 128, drop, take odd 8, take async 128, 
 fn replay(recording: &str, quota: &str) -> Vec<String> {
     let machine = Machine::simulated();
     build::compile("libreplay.so", "-shared -fPIC replay.c");
-    let (file, control) = (machine.path().join("recording"), machine.path().join("simulator/control"));
+    let (file, control) = (machine.path().join("recording"), machine.path().join("simulator/cuda"));
     fs::write(&file, recording).unwrap();
     let mut player = Command::new(build::compile("replay", "-L. -lreplay"));
     player.args([file, control]).env("LD_PRELOAD", build::libraries().join("libgpuslice_preload.so"));

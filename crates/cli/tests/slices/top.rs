@@ -85,7 +85,7 @@ fn what_the_driver_hides_is_unknown_and_the_rest_still_shows() {
         job [USER] 270MiB/1GiB ? 0s 0s 0
           [PID0] tenant [USER] ? ?
 
-    gpuslice: no figures for the cards: nvmlInit_v2 failed with status 9
+    gpuslice: no figures for the cards: the NVIDIA driver is not loaded
     1 card, 2 slices
     NAME USER MEMORY/QUOTA COMPUTE/SHARE THROTTLED WAITED REFUSED
     GPU-51000000 ? ?

@@ -123,7 +123,7 @@ fn in_a_named_folder_that_is_set_up_variables_do_not_join_two_users() {
 #[test]
 fn what_is_planted_for_the_simulator_or_the_set_up_is_left_alone() {
     let machine = Machine::simulated();
-    let [control, precious, link] = ["simulator/control", "precious", "link"].map(|name| machine.path().join(name));
+    let [control, precious, link] = ["simulator/cuda", "precious", "link"].map(|name| machine.path().join(name));
     fs::write(&precious, "keep").unwrap();
     fs::remove_file(&control).unwrap();
     symlink(&precious, &control).unwrap();

@@ -7,18 +7,8 @@ use std::time::Duration;
 
 use super::abi::*;
 use super::{Api, KERNELS, LIBRARY};
+use crate::binding::load;
 use crate::{Buffer, Device, Error, Memory, Route};
-
-/// Makes a driver call, and names it in the error.
-macro_rules! call {
-    ($api:expr, $name:ident($($argument:expr),*)) => {
-        match $api.$name($($argument),*) {
-            SUCCESS => Ok(()),
-            OUT_OF_MEMORY => Err(Error::OutOfMemory),
-            status => Err(Error::Call { call: stringify!($name), status }),
-        }
-    };
-}
 
 /// A card's primary context, current on the thread that opened it.
 pub struct CudaDevice {
@@ -30,22 +20,18 @@ pub struct CudaDevice {
 
 impl CudaDevice {
     pub fn open(ordinal: Ordinal) -> Result<Self, Error> {
-        // SAFETY: the driver's initialisers have no preconditions.
-        let library = unsafe { libloading::Library::new(LIBRARY) }.map_err(|why| Error::NoLibrary(LIBRARY, why))?;
-        // The driver starts threads, so it is never unloaded.
-        let library = Box::leak(Box::new(library));
         // SAFETY: the symbols come from the driver, which stays loaded.
-        let api = unsafe { Api::resolve(|name| library.get::<*mut c_void>(name).map_or(null_mut(), |found| *found)) };
+        let api = unsafe { Api::resolve(load::<&str>(LIBRARY, [])?) };
         let image = CString::new(KERNELS).expect("PTX has no NUL");
         let (mut context, mut module) = (0, 0);
         // SAFETY: every pointer is to a live local of the type that the call expects.
         unsafe {
-            call!(api, cuInit(0))?;
-            call!(api, cuDevicePrimaryCtxRetain(&mut context, ordinal))?;
+            checked!(api, cuInit(0))?;
+            checked!(api, cuDevicePrimaryCtxRetain(&mut context, ordinal))?;
             let mut device = Self { api, ordinal, spin: 0, one_thread: PhantomData };
-            call!(device.api, cuCtxSetCurrent(context))?;
-            call!(device.api, cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
-            call!(device.api, cuModuleGetFunction(&mut device.spin, module, c"spin".as_ptr()))?;
+            checked!(device.api, cuCtxSetCurrent(context))?;
+            checked!(device.api, cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
+            checked!(device.api, cuModuleGetFunction(&mut device.spin, module, c"spin".as_ptr()))?;
             Ok(device)
         }
     }
@@ -62,7 +48,7 @@ impl Device for CudaDevice {
     fn memory(&self) -> Result<Memory, Error> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are to live locals.
-        unsafe { call!(self.api, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        unsafe { checked!(self.api, cuMemGetInfo_v2(&mut free, &mut total)) }?;
         Ok(Memory { total: total as u64, free: free as u64 })
     }
 
@@ -71,9 +57,9 @@ impl Device for CudaDevice {
         // SAFETY: `pointer` is a live local.
         unsafe {
             match route {
-                Route::Plain => call!(self.api, cuMemAlloc_v2(&mut pointer, bytes)),
-                Route::StreamOrdered => call!(self.api, cuMemAllocAsync(&mut pointer, bytes, LEGACY_STREAM)),
-                Route::Managed => call!(self.api, cuMemAllocManaged(&mut pointer, bytes, ATTACH_GLOBAL)),
+                Route::Plain => checked!(self.api, cuMemAlloc_v2(&mut pointer, bytes)),
+                Route::StreamOrdered => checked!(self.api, cuMemAllocAsync(&mut pointer, bytes, LEGACY_STREAM)),
+                Route::Managed => checked!(self.api, cuMemAllocManaged(&mut pointer, bytes, ATTACH_GLOBAL)),
             }
         }?;
         Ok(Box::new(CudaBuffer { api: &self.api, pointer }))
@@ -84,12 +70,14 @@ impl Device for CudaDevice {
         let mut arguments = [(&raw mut nanoseconds).cast::<c_void>()];
         let arguments = arguments.as_mut_ptr();
         // SAFETY: `spin` takes one 64-bit argument, which the driver copies before it returns.
-        unsafe { call!(self.api, cuLaunchKernel(self.spin, 1, 1, 1, 1, 1, 1, 0, LEGACY_STREAM, arguments, null_mut())) }
+        unsafe {
+            checked!(self.api, cuLaunchKernel(self.spin, 1, 1, 1, 1, 1, 1, 0, LEGACY_STREAM, arguments, null_mut()))
+        }
     }
 
     fn synchronize(&self) -> Result<(), Error> {
         // SAFETY: the call takes no arguments.
-        unsafe { call!(self.api, cuCtxSynchronize()) }
+        unsafe { checked!(self.api, cuCtxSynchronize()) }
     }
 }
 

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char};
 use libloading::Library;
 
 use super::abi::Handle;
-use crate::{Activity, Card, Error, Memory};
+use crate::{Activity, Card, Error, Memory, Monitor, PerCard};
 
 pub const LIBRARY: &str = "libnvidia-ml.so.1";
 pub const UNINITIALIZED: i32 = 1;
@@ -57,14 +57,6 @@ mod activity;
 
 pub use activity::{ProcessInfo, ProcessSample, Utilization};
 
-/// A card whose memory NVML cannot tell, as on a unified-memory machine, has a total of 0.
-pub fn cards() -> Result<Vec<Card>, Error> {
-    Session::open()?.each_card(Session::describe)?.into_iter().collect()
-}
-
-/// A card that has failed does not hide the others.
-pub type PerCard<T> = Vec<Result<T, Error>>;
-
 /// NVML, kept initialised. Starting it takes far longer than asking it.
 pub struct Session {
     library: Library,
@@ -75,13 +67,10 @@ impl Session {
         // SAFETY: NVML's initialisers have no preconditions.
         let library = unsafe { Library::new(LIBRARY) }.map_err(|why| Error::NoLibrary(LIBRARY, why))?;
         // SAFETY: the signature is NVML's.
-        unsafe { call!(library, nvmlInit_v2())? };
-        Ok(Self { library })
-    }
-
-    /// Each card and what runs on it now.
-    pub fn survey(&self) -> Result<PerCard<(Card, Activity)>, Error> {
-        self.each_card(|session, card| Ok((session.describe(card)?, session.activity(card))))
+        match unsafe { call!(library, nvmlInit_v2()) } {
+            Err(Error::Call { status: DRIVER_NOT_LOADED, .. }) => Err(Error::NoDriver(super::VENDOR.maker)),
+            started => started.map(|()| Self { library }),
+        }
     }
 
     /// Leaves out the cards that this process may not use.
@@ -119,6 +108,16 @@ impl Session {
         // Inside a slice the totals are lowered, and NVML's subtraction of the reserve can wrap.
         let used = memory.used.min(memory.total.saturating_sub(memory.free));
         Ok(Card { uuid, name: text(&name), memory: Memory { total: memory.total, free: memory.free }, used })
+    }
+}
+
+impl Monitor for Session {
+    fn cards(&self) -> Result<PerCard<Card>, Error> {
+        self.each_card(Self::describe)
+    }
+
+    fn survey(&self) -> Result<PerCard<(Card, Activity)>, Error> {
+        self.each_card(|session, card| Ok((session.describe(card)?, session.activity(card))))
     }
 }
 

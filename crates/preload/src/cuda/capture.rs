@@ -2,9 +2,10 @@
 
 use gpuslice_driver::cuda::abi::*;
 
-use super::streams::{id_of, is_running, named_stream};
-use super::{Hook, Word};
-use crate::process::Process;
+use super::LIBRARY;
+use super::streams::{CudaStreams, named_stream};
+use crate::hook::Hook;
+use crate::pacer::{Word, begin_capture, end_capture, release_stream};
 
 hooks! {
     cuStreamBeginCapture cuStreamBeginCapture_ptsz(stream: Handle) => { |_, native| begin(native) }
@@ -22,35 +23,13 @@ hooks! {
         |hook, native| end(hook, stream, native)
     }
     cuStreamEndCaptureToCig cuStreamEndCaptureToCig_ptsz(stream: Handle) => { |hook, native| end(hook, stream, native) }
-    cuStreamDestroy cuStreamDestroy_v2(stream: Handle) => {
-        |_, native| {
-            if let Some(process) = Process::current() {
-                // A stream that is in a capture has been released already.
-                is_running(stream).then(|| id_of(stream).map(|id| process.cuda.pacer.release_stream(id)));
-            }
-            native()
-        }
-    }
+    cuStreamDestroy cuStreamDestroy_v2(stream: Handle) => { |_, native| release_stream::<CudaStreams>(stream, native) }
+}
+
+fn end(hook: &Hook, stream: Handle, native: impl Fn() -> Status) -> Status {
+    end_capture::<CudaStreams>(named_stream(hook, stream), native)
 }
 
 fn begin(native: impl Fn() -> Status) -> Status {
-    let Some(process) = Process::current() else { return native() };
-    process.cuda.pacer.begin_capture();
-    let status = native();
-    if status != SUCCESS {
-        process.cuda.pacer.end_capture();
-    }
-    status
-}
-
-/// A call that fails may have ended the capture too, so the stream is asked.
-fn end(hook: &Hook, stream: Handle, native: impl Fn() -> Status) -> Status {
-    let Some(process) = Process::current() else { return native() };
-    let stream = named_stream(hook, stream);
-    let was_capturing = !is_running(stream);
-    let status = native();
-    if was_capturing && is_running(stream) {
-        process.cuda.pacer.end_capture();
-    }
-    status
+    begin_capture::<CudaStreams>(native)
 }

@@ -7,15 +7,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, Once};
 
 use gpuslice_driver::cuda::abi::*;
-use gpuslice_driver::cuda::{Api, VISIBLE_DEVICES, uuid_text, visibility, visible_cards};
+use gpuslice_driver::cuda::{Api, VISIBLE_DEVICES, visibility};
+use gpuslice_driver::label;
+use gpuslice_driver::vendor::listed_cards;
 use gpuslice_ledger::{Bytes, Error, Flags, MAX_CARDS, Member, Uuid};
 
-use super::Word;
-use super::hook::driver;
+use super::LIBRARY;
+use super::driver;
 use super::managed::forget_vanished;
 use super::streams::{CudaStreams, card_of};
 use crate::guest::{loaded, lock, stop};
 use crate::managed::Origin;
+use crate::pacer::Word;
 use crate::process::Process;
 
 /// That of driver 535.
@@ -91,7 +94,7 @@ fn initialise(native: impl Fn() -> Status) -> Status {
 /// A program that picks card 0 means the slice's first card, whatever its number on the machine.
 fn hide_other_cards(cards: &[Uuid]) {
     let asked = std::env::var(VISIBLE_DEVICES);
-    let shown = visibility(&asked.as_ref().map_or_else(|_| cards.to_vec(), |asked| visible_cards(asked, cards)));
+    let shown = visibility(&asked.as_ref().map_or_else(|_| cards.to_vec(), |asked| listed_cards(asked, cards)));
     if asked.as_ref() != Ok(&shown) {
         // SAFETY: this is `setenv`, which the driver calls too. It is reached only after the program has changed this
         // variable itself, and glibc never frees a value that another thread may be reading.
@@ -137,7 +140,7 @@ fn create(device: Ordinal, native: impl FnOnce() -> Status) -> Status {
 }
 
 fn check_card(member: &Member, api: &Api, device: Ordinal, card: Uuid) {
-    let name = || uuid_text(card);
+    let name = || label(card);
     if !member.may_use(card) {
         stop(format_args!("{} is not one of the slice's cards, {MAX_CARDS} at most; name it with --device", name()));
     }

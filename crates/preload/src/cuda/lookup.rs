@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char, c_void};
 
 use gpuslice_driver::cuda::abi::*;
 
-use super::Hook;
+use super::LIBRARY;
 use crate::guest::stop;
 use crate::process::Process;
 
@@ -25,7 +25,7 @@ unsafe fn swap(status: Status, name: *const c_char, found: *mut *mut c_void) -> 
     if status == SUCCESS {
         // SAFETY: the caller vouches for both.
         let (name, found) = unsafe { (CStr::from_ptr(name), &mut *found) };
-        match Hook::in_front_of(*found) {
+        match LIBRARY.in_front_of(*found) {
             _ if found.is_null() => {}
             Some(hook) => *found = hook.address(),
             None => refuse_unknown_launch(name),

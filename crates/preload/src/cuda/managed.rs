@@ -10,7 +10,7 @@ use gpuslice_driver::cuda::abi::*;
 use gpuslice_driver::cuda::rm::{self, Argument, ManagedRange};
 
 use super::contexts::CREATING;
-use super::hook::driver;
+use super::{LIBRARY, driver};
 use crate::guest::{lock, path_of};
 use crate::managed::Origin;
 use crate::process::Process;

@@ -1,7 +1,5 @@
 //! The CUDA adapter. Memory is metered at the kernel interface; the rest is hooks on the driver API.
 
-#[macro_use]
-mod hook;
 mod capture;
 mod contexts;
 mod lookup;
@@ -10,12 +8,19 @@ mod meter;
 mod streams;
 mod work;
 
-pub use hook::Hook;
+use std::sync::OnceLock;
 
+use gpuslice_driver::cuda::Api;
+
+use crate::hook::Library;
 use crate::pacer::Pacer;
 
-/// An argument that is only passed on. Each integer or pointer travels in a register or a stack slot of its own.
-type Word = usize;
+pub static LIBRARY: Library = Library::new(
+    &[c"libcuda.so.1"],
+    // `cudnnCreate` and `curl_easy_init` go no further.
+    |name| matches!(name, [b'c', b'u', b'A'..=b'Z', ..]),
+    &[&work::HOOKS, &work::by_pointer::HOOKS, &capture::HOOKS, &contexts::HOOKS, &lookup::HOOKS, &managed::HOOKS],
+);
 
 #[derive(Default)]
 pub struct Cuda {
@@ -25,9 +30,10 @@ pub struct Cuda {
     managed_pools: managed::Pools,
 }
 
-fn all_hooks() -> impl Iterator<Item = &'static Hook> {
-    [work::HOOKS, work::by_pointer::HOOKS, capture::HOOKS, contexts::HOOKS, lookup::HOOKS, managed::HOOKS]
-        .into_iter()
-        .flatten()
-        .copied()
+/// The driver, if the program has loaded it.
+#[inline]
+fn driver() -> Option<&'static Api> {
+    static API: OnceLock<Api> = OnceLock::new();
+    // SAFETY: the lookup is in the driver, which stays loaded.
+    LIBRARY.api(&API, |find| unsafe { Api::resolve(find) })
 }

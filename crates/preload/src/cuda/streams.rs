@@ -4,9 +4,9 @@ use gpuslice_driver::cuda::Api;
 use gpuslice_driver::cuda::abi::*;
 use gpuslice_ledger::Uuid;
 
-use super::Hook;
-use super::hook::driver;
-use crate::pacer::Streams;
+use super::driver;
+use crate::hook::Hook;
+use crate::pacer::{Pacer, Streams};
 use crate::process::Process;
 
 /// The pacer passes only streams, markers and contexts that still exist.
@@ -20,21 +20,6 @@ pub fn named_stream(hook: &Hook, stream: Handle) -> Handle {
         0 => LEGACY_STREAM,
         named => named,
     }
-}
-
-/// Whether a launch on the stream would run now. One into a capture runs nothing, and must be left alone.
-#[inline]
-pub fn is_running(stream: Handle) -> bool {
-    let mut capturing = 0;
-    // SAFETY: the stream is one that the program is using, and the output is a live local.
-    driver().is_some_and(|api| unsafe { api.cuStreamIsCapturing(stream, &mut capturing) } == SUCCESS) && capturing == 0
-}
-
-#[inline]
-pub fn id_of(stream: Handle) -> Option<u64> {
-    let mut id = 0;
-    // SAFETY: the stream is one that the program is using, and the output is a live local.
-    (unsafe { driver()?.cuStreamGetId(stream, &mut id) } == SUCCESS).then_some(id)
 }
 
 pub fn card_of(api: &Api, device: Ordinal) -> Option<Uuid> {
@@ -57,6 +42,27 @@ unsafe fn within<R>(api: &Api, context: Handle, work: impl FnOnce() -> Option<R>
 }
 
 impl Streams for CudaStreams {
+    const OUT_OF_MEMORY: i32 = OUT_OF_MEMORY;
+
+    fn pacer(process: &Process) -> &Pacer {
+        &process.cuda.pacer
+    }
+
+    #[inline]
+    fn is_running(stream: Handle) -> bool {
+        let mut capturing = 0;
+        // SAFETY: the stream is one that the program is using, and the output is a live local.
+        driver().is_some_and(|api| unsafe { api.cuStreamIsCapturing(stream, &mut capturing) } == SUCCESS)
+            && capturing == 0
+    }
+
+    #[inline]
+    fn id_of(stream: Handle) -> Option<u64> {
+        let mut id = 0;
+        // SAFETY: the stream is one that the program is using, and the output is a live local.
+        (unsafe { driver()?.cuStreamGetId(stream, &mut id) } == SUCCESS).then_some(id)
+    }
+
     fn locate(stream: Handle) -> Option<(Handle, Uuid)> {
         let (api, mut context, mut device) = (driver()?, 0, 0);
         // SAFETY: the stream exists, so its context does. The outputs are live locals.
@@ -75,7 +81,7 @@ impl Streams for CudaStreams {
     fn drained(context: Handle, stream: Handle) -> bool {
         let Some(api) = driver() else { return true };
         // SAFETY: the context and the stream exist.
-        let status = unsafe { within(api, context, || is_running(stream).then(|| api.cuStreamQuery(stream))) };
+        let status = unsafe { within(api, context, || Self::is_running(stream).then(|| api.cuStreamQuery(stream))) };
         status != Some(NOT_READY)
     }
 
@@ -91,7 +97,7 @@ impl Streams for CudaStreams {
     #[inline]
     fn place(marker: Handle, stream: Handle) -> bool {
         // SAFETY: both exist.
-        is_running(stream) && driver().is_some_and(|api| unsafe { api.cuEventRecord(marker, stream) } == SUCCESS)
+        Self::is_running(stream) && driver().is_some_and(|api| unsafe { api.cuEventRecord(marker, stream) } == SUCCESS)
     }
 
     fn finished(&marker: &Handle) -> bool {
@@ -112,15 +118,5 @@ impl Streams for CudaStreams {
         let result = queries();
         exchange();
         result
-    }
-
-    fn close_at_exit() {
-        extern "C" fn close() {
-            if let Some(process) = Process::current() {
-                process.cuda.pacer.close();
-            }
-        }
-        // SAFETY: the handler is a plain function. It is registered after the driver's own, so it runs before them.
-        unsafe { libc::atexit(close) };
     }
 }

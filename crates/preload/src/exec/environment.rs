@@ -13,7 +13,7 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 use crate::guest::say;
-use crate::process::PLACEMENT;
+use crate::placement::PLACEMENT;
 
 pub type Strings = *const *const c_char;
 

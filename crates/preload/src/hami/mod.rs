@@ -13,11 +13,10 @@ use gpuslice_ledger::anchor::identity;
 use gpuslice_ledger::pace::{self, MILLISECOND};
 use gpuslice_ledger::{Error, Flags, Folder, Limits, Member, Slice, Terms, Uuid};
 use region::Region;
-pub use variables::Variables;
-use variables::{Policy, Settings, USUAL_PRIORITY};
+use variables::{Policy, Settings, USUAL_PRIORITY, Variables};
 
 use crate::guest::lock;
-use crate::process::Process;
+use crate::placement::{self, Plugin};
 
 /// The plugin mounts this one folder of the node in every pod.
 const NODE_FOLDER: &str = "/tmp/vgpulock";
@@ -25,16 +24,22 @@ const NODE_FOLDER: &str = "/tmp/vgpulock";
 const BLOCK_FOR: u64 = 6000 * MILLISECOND;
 const ACTIVE_FOR: u64 = 1000 * MILLISECOND;
 
-pub struct Pod {
+pub const PLUGIN: Plugin = Plugin { sets: variables::is_setting, read: || Some(Box::new(Variables::read()?)) };
+
+struct Pod {
     settings: Settings,
     /// NVML's index of each card that this process has met.
     indexes: Mutex<BTreeMap<Uuid, u64>>,
 }
 
-impl Pod {
+impl placement::Variables for Variables {
+    fn names(&self) -> Vec<&str> {
+        self.all_names().collect()
+    }
+
     /// All processes that name the same region are one slice.
-    pub fn enter(variables: &Variables) -> Result<(Self, Slice), Error> {
-        let settings = variables.settings()?;
+    fn enter(&self) -> Result<(Box<dyn placement::Pod>, Slice), Error> {
+        let settings = self.settings()?;
         let region = Region::open_or_create(settings.region.as_ref(), settings.priority, &settings.cards)
             .and_then(|it| identity(it.0));
         let region = region.map_err(|cause| Error::Malformed {
@@ -52,20 +57,16 @@ impl Pod {
         let folder = Folder::from_variable().unwrap_or_else(Folder::common);
         let terms = Terms { limits, flags, ..Terms::default() };
         let slice = Slice::open_or_create(&folder, &format!("hami-{region:x}").parse()?, &terms)?;
-        extern "C" fn at_exit() {
-            Process::current().inspect(|process| process.report_exit());
-        }
-        // SAFETY: the handler is a plain function.
-        unsafe { libc::atexit(at_exit) };
-        Ok((Self { settings, indexes: Mutex::default() }, slice))
+        Ok((Box::new(Pod { settings, indexes: Mutex::default() }), slice))
     }
+}
 
-    /// Where the pods of the node meet.
-    pub fn forum(&self) -> Option<PathBuf> {
+impl placement::Pod for Pod {
+    fn forum(&self) -> Option<PathBuf> {
         Path::new(NODE_FOLDER).is_dir().then(|| NODE_FOLDER.into())
     }
 
-    pub fn meet_card(&self, member: &Member, card: Uuid, instance: u32) {
+    fn meet_card(&self, member: &Member, card: Uuid, instance: u32) {
         static ORDER: LazyLock<Vec<Uuid>> = LazyLock::new(proc::reachable_cards);
         let listed = ORDER.iter().position(|&other| other == card);
         let index = listed.unwrap_or(instance as usize);
@@ -80,15 +81,13 @@ impl Pod {
     }
 
     /// Shows the monitor the slice's use, and takes its orders.
-    pub fn report(&self, member: &Member) {
+    fn report(&self, member: &Member) {
         // A region that has gone costs the monitor its figures. The limits do not depend on it.
         let _ = Region::open(self.settings.region.as_ref())
             .and_then(|region| self.show_use(&region, member).and_then(|_| self.follow_monitor(&region, member)));
     }
 
-    /// There may be no process left to correct the figures afterwards.
-    pub fn report_exit(&self, member: &Member) {
-        member.leave();
+    fn report_exit(&self, member: &Member) {
         if let Ok(region) = Region::open(self.settings.region.as_ref()) {
             // Another process may have left, and written its figures, while these were on their way.
             let mut shown = None;
@@ -100,7 +99,9 @@ impl Pod {
             }
         }
     }
+}
 
+impl Pod {
     /// Gives the sum of the memory shown.
     fn show_use(&self, region: &Region, member: &Member) -> io::Result<u64> {
         // At an exit from a signal handler, this very thread may have the lock.

@@ -7,7 +7,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use gpuslice_driver::cuda::uuid_text;
+use gpuslice_driver::label;
 use gpuslice_ledger::{CardUse, Limits, Share, Uuid, open_file, open_or_make_file};
 
 const BYTES: u64 = 2_008_952;
@@ -86,7 +86,7 @@ impl Region {
     }
 
     pub fn name_card(&self, index: u64, card: Uuid) -> io::Result<()> {
-        self.update(UUIDS + index * UUID_BYTES, uuid_text(card).as_bytes())?;
+        self.update(UUIDS + index * UUID_BYTES, label(card).as_bytes())?;
         let count = (index + 1).max(self.word(CARD_COUNT)? as u64);
         self.update(CARD_COUNT, &count.to_ne_bytes())
     }

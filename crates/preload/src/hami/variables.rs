@@ -59,23 +59,29 @@ fn share(text: &str) -> Result<Option<Share>, Error> {
     }
 }
 
+fn marks_a_pod(name: &str) -> bool {
+    [MEMORY, COMPUTE, REGION].iter().any(|start| name.starts_with(start))
+}
+
+pub fn is_setting(name: &str) -> bool {
+    marks_a_pod(name) || [POLICY, PRIORITY].contains(&name)
+}
+
 impl Variables {
     /// `None` where no variable says that this is a pod of HAMi's.
     pub fn read() -> Option<Self> {
-        let marks_a_pod = |name: &str| [MEMORY, COMPUTE, REGION].iter().any(|start| name.starts_with(start));
         let overrides = std::fs::read_to_string(OVERRIDES).unwrap_or_default();
         let overrides = overrides.lines().map_while(|line| line.split_once('=')).map(|(a, b)| (a.into(), b.into()));
         let all = std::env::vars_os().chain(overrides);
         let ours = all.filter_map(|(name, value)| {
-            let name =
-                name.to_str().map(str::trim).filter(|&it| marks_a_pod(it) || [POLICY, PRIORITY].contains(&it))?;
+            let name = name.to_str().map(str::trim).filter(|&it| is_setting(it))?;
             Some((name.to_owned(), value.to_string_lossy().trim().to_owned()))
         });
         let ours: Vec<_> = ours.collect();
         ours.iter().any(|(name, _)| marks_a_pod(name)).then_some(Self(ours))
     }
 
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    pub fn all_names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(name, _)| name.as_str())
     }
 

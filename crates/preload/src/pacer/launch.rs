@@ -9,13 +9,14 @@ use gpuslice_ledger::Member;
 use gpuslice_ledger::backlog::{Coast, Verdict};
 use gpuslice_ledger::pace::{self, MICROSECOND, MILLISECOND};
 
+use super::calls::close_at_exit;
 use super::{Handle, Lane, LaneState, NoMarker, Pacer, Streams, Work};
 use crate::guest::{KeptErrno, lock};
 
 impl Pacer {
     /// Waits for the slice's turn, then calls `launch`, which tells whether the work was queued.
     #[inline]
-    pub fn submit<S: Streams>(
+    pub(super) fn submit<S: Streams>(
         &'static self,
         member: &'static Member,
         work: &Work,
@@ -30,7 +31,7 @@ impl Pacer {
             launch();
             return Ok(());
         };
-        let coasts = !work.blocking && lane.coast.pass(work.key);
+        let coasts = !work.kind.blocking && lane.coast.pass(work.kind.key);
         let (marker, admitted) = if coasts { (None, 0) } else { self.admit::<S>(member, &lane, work)? };
         let queued = launch();
         if let Some(marker) = marker {
@@ -38,13 +39,13 @@ impl Pacer {
             if queued && S::place(marker, work.stream) {
                 // The first launch of a kernel loads it, which is no time on the card.
                 let now = if state.backlog.busy_since().is_some() { admitted } else { pace::now() };
-                state.backlog.push(Some(marker), work.key, now);
+                state.backlog.push(Some(marker), work.kind.key, now);
                 self.have_sampled::<S>(member, &lane, state);
             } else {
                 state.backlog.spare.push(marker);
             }
         }
-        if work.blocking {
+        if work.kind.blocking {
             lock(&lane.state).backlog.end_blocking_call();
         }
         let _ = LAST.try_with(|last| last.set(Some((work.stream_id, lane))));
@@ -84,23 +85,27 @@ impl Pacer {
             let outlook = member.ask(now, lane.card, lane.tag);
             let limited = outlook.depth.is_some();
             let mut state = lock(&lane.state);
-            state.computing = work.is_kernel;
+            state.computing = work.kind.is_kernel;
             let backlog = &mut state.backlog;
             backlog.push_coasted(lane.coast.close(), now);
             if limited && backlog.wants_settling(now, &outlook) {
                 S::unobtrusively(|| backlog.settle(now, S::finished, || false));
             }
-            let mut verdict = backlog.verdict(work.key, now, &outlook);
+            let mut verdict = backlog.verdict(work.kind.key, now, &outlook);
             if verdict == Verdict::Crowded {
                 S::unobtrusively(|| backlog.make_room(now, S::finished));
-                verdict = backlog.verdict(work.key, now, &outlook);
+                verdict = backlog.verdict(work.kind.key, now, &outlook);
             }
-            if verdict == Verdict::Go && limited && backlog.is_venture(work.key) && self.is_spread_thin(now - arrived) {
+            if verdict == Verdict::Go
+                && limited
+                && backlog.is_venture(work.kind.key)
+                && self.is_spread_thin(now - arrived)
+            {
                 verdict = Verdict::Crowded;
             }
             if verdict == Verdict::Go || backlog.force(now) {
-                let counted = backlog.must_count(work.key, now, &outlook);
-                let wanted = counted && backlog.wants_marker(work.key, now);
+                let counted = backlog.must_count(work.kind.key, now, &outlook);
+                let wanted = counted && backlog.wants_marker(work.kind.key, now);
                 let marked = wanted || !S::is_shared(lane.stream) || self.is_capturing();
                 let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
                 let marker = marked.then(take).transpose()?;
@@ -110,20 +115,20 @@ impl Pacer {
                 }
                 match (marked, counted) {
                     (true, _) => {}
-                    (false, true) => backlog.push(None, work.key, now),
+                    (false, true) => backlog.push(None, work.kind.key, now),
                     (false, false) => backlog.push_uncounted(now),
                 }
-                let (may_coast, count) = backlog.coasting(work.key, &outlook);
-                lane.coast.allow(work.key, may_coast, if is_flood && !marked { count } else { 0 });
-                if work.blocking {
+                let (may_coast, count) = backlog.coasting(work.kind.key, &outlook);
+                lane.coast.allow(work.kind.key, may_coast, if is_flood && !marked { count } else { 0 });
+                if work.kind.blocking {
                     backlog.begin_blocking_call(now);
                 }
-                if !marked || work.blocking {
+                if !marked || work.kind.blocking {
                     self.have_sampled::<S>(member, lane, &mut state);
                 }
                 return Ok((marker, now));
             }
-            let slack = backlog.slack(now);
+            let slack = backlog.wait_for_room(now);
             let own_work = state.sampled && self.lanes_sampled.load(Relaxed) == 1;
             drop(state);
             let _errno = KeptErrno::now();
@@ -138,7 +143,7 @@ impl Pacer {
     fn have_sampled<S: Streams>(&'static self, member: &'static Member, lane: &Arc<Lane>, state: &mut LaneState) {
         if !std::mem::replace(&mut state.sampled, true) {
             let now = pace::now();
-            self.first_work.get_or_init(S::close_at_exit);
+            self.first_work.get_or_init(close_at_exit::<S>);
             self.lanes_sampled.fetch_add(1, Relaxed);
             member.note_work(now, true, state.computing.then_some(lane.card).as_slice());
             // The sampler is gone only when the process is exiting.

@@ -1,5 +1,6 @@
 //! Holds launches to the slice's cap and turns, on any vendor's streams. The rules are in the ledger.
 
+mod calls;
 mod launch;
 mod sampler;
 
@@ -9,18 +10,28 @@ use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
+pub use calls::{Kind, Word, begin_capture, end_capture, pace, paced, release_stream};
 use gpuslice_ledger::backlog::{Backlog, Coast};
-use gpuslice_ledger::pace::{self, MILLISECOND};
+use gpuslice_ledger::pace::{MILLISECOND, TICK, now};
 use gpuslice_ledger::{Member, Uuid};
 use rustc_hash::FxHashMap;
 
 use crate::guest::{KeptErrno, lock, spawn_deaf, stop};
+use crate::process::Process;
 
 /// A vendor's stream, context or event.
 pub type Handle = usize;
 
 /// What the pacer needs of a vendor. A marker is an event that tells when the work before it has finished.
 pub trait Streams: 'static {
+    /// The status of a launch that cannot be followed for want of a marker.
+    const OUT_OF_MEMORY: i32;
+
+    fn pacer(process: &Process) -> &Pacer;
+    /// Whether a launch on the stream would run now. One into a capture runs nothing, and must be left alone.
+    fn is_running(stream: Handle) -> bool;
+    /// Unlike the handle, this differs between default streams. It comes again only for the same handle and context.
+    fn id_of(stream: Handle) -> Option<u64>;
     /// The stream's context and card.
     fn locate(stream: Handle) -> Option<(Handle, Uuid)>;
     /// Whether the handle means the same stream on every thread.
@@ -34,20 +45,12 @@ pub trait Streams: 'static {
     fn discard(marker: Handle);
     /// Runs `queries` of markers in such a way that they disturb no stream capture.
     fn unobtrusively<R>(queries: impl FnOnce() -> R) -> R;
-    /// Arranges for [`Pacer::close`] to be called before the driver shuts down.
-    fn close_at_exit();
 }
 
-pub struct Work {
-    pub stream: Handle,
-    /// Unlike the handle, this is never reused, and differs between default streams.
-    pub stream_id: u64,
-    /// The same for launches that should take equally long.
-    pub key: u64,
-    /// Whether the work may be done before the call returns.
-    pub blocking: bool,
-    /// Unlike a copy, a kernel takes the card from other processes.
-    pub is_kernel: bool,
+struct Work {
+    stream: Handle,
+    stream_id: u64,
+    kind: Kind,
 }
 
 /// A stream as the pacer sees it. The sampler asks the stream itself only while it has launches after its last marker.
@@ -97,7 +100,7 @@ pub struct Pacer {
     closed: AtomicBool,
 }
 
-pub struct NoMarker;
+struct NoMarker;
 
 impl Pacer {
     fn lanes(&self) -> RwLockReadGuard<'_, Lanes> {
@@ -121,27 +124,27 @@ impl Pacer {
     /// Call before a context is made on `card`. From then on the slice keeps an eye on its neighbours there.
     pub fn arrive<S: Streams>(&'static self, member: &'static Member, card: Uuid) {
         let _errno = KeptErrno::now();
-        member.arrive(card, pace::now());
+        member.arrive(card, now());
         self.sampler::<S>(member);
     }
 
     #[inline]
-    pub fn is_capturing(&self) -> bool {
+    fn is_capturing(&self) -> bool {
         self.captures.load(SeqCst) > 0
     }
 
     /// Call before a capture begins. From its return, no stream is queried until [`Self::end_capture`].
-    pub fn begin_capture(&self) {
+    fn begin_capture(&self) {
         self.captures.fetch_add(1, SeqCst);
         self.lanes().values().for_each(|lane| lane.forget_unmarked());
     }
 
-    pub fn end_capture(&self) {
+    fn end_capture(&self) {
         let _ = self.captures.fetch_update(SeqCst, SeqCst, |captures| captures.checked_sub(1));
     }
 
     /// Call before a stream is destroyed. From its return, the stream is not queried.
-    pub fn release_stream(&self, stream_id: u64) {
+    fn release_stream(&self, stream_id: u64) {
         if let Some(lane) = self.lanes().get(&stream_id) {
             lane.forget_unmarked();
         }
@@ -168,11 +171,11 @@ impl Pacer {
 
     /// Waits for the sampler's last call to the driver, though not for long: where a signal handler has called `exit`,
     /// the sampler may be waiting for a lock of this very thread.
-    pub fn close(&self) {
+    fn close(&self) {
         self.closed.store(true, Relaxed);
-        let deadline = pace::now() + 100 * MILLISECOND;
-        while self.contexts.try_write().is_err() && pace::now() < deadline {
-            std::thread::sleep(Duration::from_nanos(pace::TICK));
+        let deadline = now() + 100 * MILLISECOND;
+        while self.contexts.try_write().is_err() && now() < deadline {
+            std::thread::sleep(Duration::from_nanos(TICK));
         }
     }
 }

@@ -41,9 +41,14 @@ fn open_control() -> Outcome<File> {
     File::open(control_path()?).map_err(|_| NO_DEVICE)
 }
 
+pub fn is_nvidia() -> bool {
+    *simulated::vendor() == gpuslice_driver::cuda::VENDOR
+}
+
 fn send<T>(file: &File, number: u8, mut argument: T, status: fn(&T) -> u32) -> Outcome<T> {
+    let request = rm::request::<T>(number) | if is_nvidia() { 0 } else { simulated::PRIVATE_REQUEST };
     // SAFETY: the request states the size of the argument, which outlives the call, as does all that it points to.
-    let result = unsafe { libc::ioctl(file.as_raw_fd(), rm::request::<T>(number), &raw mut argument) };
+    let result = unsafe { libc::ioctl(file.as_raw_fd(), request, &raw mut argument) };
     match (result, status(&argument)) {
         (0, 0) => Ok(argument),
         (0, NO_MEMORY) => Err(OUT_OF_MEMORY),
@@ -125,6 +130,16 @@ impl Card {
             Ok(Self { total: card.memory()?.total, ..card })
         };
         (0..simulated::card_count()).map(open).collect()
+    }
+
+    /// Its place on the machine.
+    pub fn index(&self) -> u32 {
+        self.uuid.as_bytes()[15].into()
+    }
+
+    /// What the machine's vendor knows it by.
+    pub fn identity(&self) -> Uuid {
+        if is_nvidia() { self.uuid } else { simulated::vendor().card(simulated::card_number(self.index())) }
     }
 
     pub fn memory(&self) -> Outcome<Memory> {

@@ -28,7 +28,7 @@ macro_rules! exports {
     (@one $name:ident ($($argument:ident: $type:ty),*) { |$call:pat_param| $body:expr }) => {
         #[unsafe(no_mangle)]
         #[allow(unused_variables)]
-        unsafe extern "C" fn $name($($argument: $type),*) -> Status {
+        pub unsafe extern "C" fn $name($($argument: $type),*) -> Status {
             $crate::cuda::driver::enter(stringify!($name), |$call| $body)
         }
     };
@@ -166,7 +166,7 @@ impl Driver {
     }
 
     pub fn new_stream(&mut self, context: Handle, device: Ordinal, blocking: bool) -> Handle {
-        let card = self.card(device).map_or(0, |card| card.uuid.as_bytes()[15].into());
+        let card = self.card(device).map_or(0, |card| card.index() as usize);
         let handle = self.new_handle();
         self.engine.streams.insert(handle, Stream::new(context, card, blocking));
         handle

@@ -1,13 +1,13 @@
-//! A simulated `libcuda.so.1` and `libnvidia-ml.so.1`.
+//! A simulated `libcuda.so.1` and `libnvidia-ml.so.1`. The other vendors' libraries are translated onto these calls.
 
 #[macro_use]
-mod driver;
-mod api;
-mod client;
-mod engine;
-mod memory;
+pub mod driver;
+pub mod api;
+pub mod client;
+pub mod engine;
+pub mod memory;
 mod nvml;
 mod timeline;
 
 /// The error is a CUDA status.
-type Outcome<T = ()> = Result<T, i32>;
+pub type Outcome<T = ()> = Result<T, i32>;

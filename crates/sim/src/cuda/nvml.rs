@@ -7,10 +7,10 @@ use gpuslice_driver::cuda::nvml::{
     DRIVER_NOT_LOADED, INSUFFICIENT_SIZE, INVALID_ARGUMENT, MemoryInfo, MemoryInfoV2, NOT_FOUND, NOT_SUPPORTED,
     ProcessInfo, ProcessSample, UNINITIALIZED, Utilization,
 };
-use gpuslice_driver::cuda::uuid_text;
+use gpuslice_driver::label;
 use gpuslice_driver::{Memory, simulated};
 
-use super::client::Card;
+use super::client::{Card, is_nvidia};
 use crate::ffi::Out;
 
 pub const CARD_NAME: &str = "Simulated CUDA card";
@@ -82,7 +82,7 @@ nvml! {
         with_card(card, |_| name.set_text(capacity as usize, CARD_NAME))
     };
     nvmlDeviceGetUUID(card: Handle, uuid: Out<u8>, capacity: u32) => {
-        with_card(card, |card| uuid.set_text(capacity as usize, &uuid_text(card.uuid)))
+        with_card(card, |card| uuid.set_text(capacity as usize, &label(card.uuid)))
     };
     nvmlDeviceGetMemoryInfo(card: Handle, info: Out<MemoryInfo>) => {
         with_memory(card, |Memory { total, free }| info.set(MemoryInfo { total, free, used: total.wrapping_sub(free) }))
@@ -116,7 +116,7 @@ nvml! {
 fn initialise() -> Result<(), i32> {
     let (cards, users) = &mut *open();
     if *users == 0 {
-        *cards = Card::open_all().or(Err(DRIVER_NOT_LOADED))?;
+        *cards = is_nvidia().then(Card::open_all).and_then(Result::ok).ok_or(DRIVER_NOT_LOADED)?;
     }
     *users += 1;
     Ok(())

@@ -110,7 +110,7 @@ fn the_monitor_sees_what_the_processes_of_a_pod_use() {
     assert_eq!(second.status("take plain 600"), OUT_OF_MEMORY);
     let region = pod.region();
     eventually(|| region.memory(0) == 600 * MIB + 2 * CONTEXT);
-    let uuid = |card: u32| gpuslice_driver::cuda::uuid_text(gpuslice_driver::simulated::card_uuid(card));
+    let uuid = |card: u32| gpuslice_driver::label(gpuslice_driver::simulated::card_uuid(card));
     assert_eq!(region.cards(), [(uuid(0), GIB), (uuid(1), 16 * GIB)]);
     assert_eq!([Region::SWITCH, Region::PRIORITY].map(|at| region.int(at)), [1, 1]);
     // HAMi-core needs its two semaphores open, should the container be restarted on it.

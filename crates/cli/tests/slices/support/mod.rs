@@ -31,8 +31,8 @@ impl Machine {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
         fs::create_dir(folder.path().join("simulator")).unwrap();
-        fs::write(folder.path().join("simulator/control"), "").unwrap();
-        fs::set_permissions(folder.path().join("simulator/control"), fs::Permissions::from_mode(0o666)).unwrap();
+        fs::write(folder.path().join("simulator/cuda"), "").unwrap();
+        fs::set_permissions(folder.path().join("simulator/cuda"), fs::Permissions::from_mode(0o666)).unwrap();
         Self { folder, real: false }
     }
 
@@ -50,7 +50,7 @@ impl Machine {
         command.env("GPUSLICE_DIR", self.path()).env_remove("CUDA_VISIBLE_DEVICES");
         if !self.real {
             command
-                .env("GPUSLICE_SIM", self.path().join("simulator/control"))
+                .env("GPUSLICE_SIM", self.path().join("simulator/cuda"))
                 .env("LD_LIBRARY_PATH", build::libraries().join("simulator"))
                 .envs(["LD_PRELOAD", "TENANT_PRELOAD"].map(|name| (name, simulated_kernel())));
         }

@@ -4,11 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpuslice_driver::cuda::abi::*;
 use gpuslice_driver::cuda::rm::class;
-use gpuslice_driver::cuda::{VISIBLE_DEVICES, visible_cards};
-use gpuslice_driver::simulated;
+use gpuslice_driver::{Uuid, simulated};
 
 use crate::cuda::Outcome;
-use crate::cuda::client::Card;
+use crate::cuda::client::{Card, is_nvidia};
 use crate::cuda::driver::{CONTEXT_STACK, Call, Context, INITIALISED_BY, run_engine};
 use crate::cuda::memory::remove_abandoned_contents;
 use crate::cuda::nvml::CARD_NAME;
@@ -21,7 +20,7 @@ const DEFAULT_STACK: u64 = 1024;
 const LIMIT_STACK: i32 = 0;
 
 exports! {
-    cuInit(flags: u32) => |call| initialise(call);
+    cuInit(flags: u32) => |call| if is_nvidia() { initialise(call) } else { Err(NO_DEVICE) };
     cuDriverGetVersion(version: Out<i32>) => |_| version.set(simulated::fault("driver-version").unwrap_or(13000));
     cuDeviceGetCount(count: Out<i32>) => |call| count.set(call.cards.len() as i32);
     cuDeviceGet(found: Out<Ordinal>, device: Ordinal) => |call| call.card(device).and_then(|_| found.set(device));
@@ -120,15 +119,16 @@ fn attribute_value(attribute: i32) -> i32 {
     }
 }
 
-fn initialise(call: &mut Call) -> Outcome {
+/// Opens the cards that the variables of the machine's vendor leave visible.
+pub fn initialise(call: &mut Call) -> Outcome {
     if !call.cards.is_empty() {
         return Ok(());
     }
     let mut cards = Card::open_all()?;
-    if let Ok(list) = std::env::var(VISIBLE_DEVICES) {
-        let visible = visible_cards(&list, &cards.iter().map(|card| card.uuid).collect::<Vec<_>>());
-        cards.retain(|card| visible.contains(&card.uuid));
-        cards.sort_by_key(|card| visible.iter().position(|&uuid| uuid == card.uuid));
+    let machine: Vec<Uuid> = cards.iter().map(Card::identity).collect();
+    if let Some(visible) = (simulated::vendor().visible)(&machine, &machine) {
+        cards.retain(|card| visible.cards.contains(&card.identity()));
+        cards.sort_by_key(|card| visible.cards.iter().position(|&uuid| uuid == card.identity()));
     }
     call.cards = Some(cards).filter(|cards| !cards.is_empty() && crate::cuda::timeline::open()).ok_or(NO_DEVICE)?;
     remove_abandoned_contents();

@@ -1,8 +1,11 @@
 //! Copies and fills.
 
+use std::time::Duration;
+
 use gpuslice_driver::cuda::abi::*;
 
 use crate::cuda::Outcome;
+use crate::cuda::client::is_nvidia;
 use crate::cuda::driver::Call;
 use crate::cuda::engine::{Operation, Progress};
 
@@ -46,7 +49,9 @@ fn copy(call: &mut Call, to: u64, from: u64, bytes: u64, stream: Handle) -> Outc
         call.engine.memory.copy(staged.as_mut_ptr() as u64, from, bytes)?;
         return call.queue(stream, [Operation::Write { to, bytes: staged.into() }]);
     }
-    call.queue(stream, [Operation::Copy { to, from, bytes }])
+    // Where no kernel can be shipped, `doctor` keeps a card busy with copies, so these take a nanosecond a byte.
+    let time = (!is_nvidia()).then_some(Operation::Spin(Duration::from_nanos(bytes)));
+    call.queue(stream, time.into_iter().chain([Operation::Copy { to, from, bytes }]))
 }
 
 fn fill(call: &mut Call, to: u64, pattern: [u8; 4], bytes: u64, stream: Handle) -> Outcome {

@@ -17,7 +17,7 @@ const POINTER_MEMORY_TYPE: i32 = 2;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct ArrayShape<const DIMENSIONS: usize> {
+pub struct ArrayShape<const DIMENSIONS: usize> {
     extent: [u64; DIMENSIONS],
     format: u32,
     channels: u32,
@@ -25,7 +25,7 @@ struct ArrayShape<const DIMENSIONS: usize> {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct IpcHandle {
+pub struct IpcHandle {
     client: u32,
     object: u32,
     offset: u64,

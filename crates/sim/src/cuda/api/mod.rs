@@ -1,10 +1,10 @@
 //! The exported calls, and the lookup among them.
 
-mod contexts;
-mod copies;
-mod launches;
-mod memory;
-mod streams;
+pub mod contexts;
+pub mod copies;
+pub mod launches;
+pub mod memory;
+pub mod streams;
 
 use std::ffi::{CStr, c_char, c_void};
 
