@@ -236,6 +236,13 @@ impl<M> Backlog<M> {
         (self.queued_sure.saturating_sub(now.saturating_sub(self.head.since)) / 3).min(most)
     }
 
+    /// How long a launch that is crowded out may sleep. Where the queue is full by count, the program is far from
+    /// waiting for the card, and any time that it loses is lost to the card later.
+    pub fn wait_for_room(&self, now: u64) -> u64 {
+        let head = self.launches.front().filter(|_| self.launches.len() >= self.window);
+        self.slack(now).min(head.map_or(u64::MAX, |head| (self.head.since + head.cost.sure).saturating_sub(now)))
+    }
+
     /// Retires all that has finished. `drained` is asked only about launches after the last marker.
     pub fn settle(&mut self, now: u64, finished: impl Fn(&M) -> bool, drained: impl FnOnce() -> bool) {
         match self.markers.make_contiguous() {
