@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::guest::stop;
+use crate::guest::{loaded, stop};
 use crate::hook::Hook;
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
@@ -64,8 +64,19 @@ unsafe extern "C" fn look_up_hooked(handle: *mut c_void, name: *const c_char) ->
     unsafe {
         match native(handle, name) {
             // Our export must not make it seem that there is a driver, or that it has this call.
-            found if found == ours && drivers.is_null() => native(libc::RTLD_NEXT, name),
+            found if found == ours && drivers.is_null() => look_up_behind_us(name),
             found if found == drivers && !found.is_null() => ours,
+            found => found,
+        }
+    }
+}
+
+/// Before glibc 2.36, a failure with `RTLD_NEXT` sets no message for `dlerror`. One in the C library does.
+fn look_up_behind_us(name: &CStr) -> *mut c_void {
+    // SAFETY: both handles are valid.
+    unsafe {
+        match native(libc::RTLD_NEXT, name) {
+            found if found.is_null() => loaded(c"libc.so.6").map_or(found, |libc| native(libc, name)),
             found => found,
         }
     }
