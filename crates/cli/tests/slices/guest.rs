@@ -5,19 +5,6 @@ use std::process::Command;
 use crate::support::{GIB, Machine, OUT_OF_MEMORY, Tenant, build, stdout};
 
 #[test]
-fn dlsym_and_errno_are_as_they_are_outside() {
-    let machine = Machine::simulated();
-    let libraries = [1, 2, 3].map(|layer| {
-        build::compile(&format!("liblayer{layer}.so"), &format!("-shared -fPIC -DLAYER={layer} lookups.c"))
-    });
-    let program = build::compile("lookups", "lookups.c -L. -Wl,--no-as-needed -llayer1 -llayer2");
-    let outside = stdout(Command::new(&program).arg(&libraries[2]));
-    assert!(outside.contains("next: 21 21\n") && outside.contains("cuInit: error 0, gives 33\n"), "{outside}");
-    let mut inside = machine.preloaded(program, &[("GPUSLICE_MEMORY", "1GiB")]);
-    assert_eq!(stdout(inside.arg(&libraries[2])), outside);
-}
-
-#[test]
 fn a_library_that_stands_in_for_the_driver_still_loads_it() {
     let machine = Machine::simulated();
     build::compile("liblazy.so", "-shared -fPIC -DLIBRARY lazy.c");

@@ -20,6 +20,7 @@ mod crashes;
 mod guest;
 mod hami;
 mod metrics;
+mod portable;
 mod replay;
 mod report;
 mod set;

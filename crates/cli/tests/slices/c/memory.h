@@ -164,13 +164,16 @@ static int share(const char* how, u64 bytes) {
     struct ipc_handle ipc;
     TRY(take("plain", bytes) ?: cu(MemsetD8)(latest()->handle, 0, MIB) ?: wait_for_context());
     TRY(cu(IpcGetMemHandle)(&ipc, latest()->handle));
-    if (write(fd = memfd_create("handle", 0), &ipc, sizeof ipc) < 0) return -1;
+    if (write(fd = fileno(tmpfile()), &ipc, sizeof ipc) < 0) return -1;
   }
   return SAY("%d %d", getpid(), fd), 0;
 }
 
+// Old headers lack these system calls, whose numbers are the same on every processor.
+enum { PIDFD_OPEN = 434, PIDFD_GETFD = 438 };
+
 static int import(const char* how, int pid, int theirs, u64 bytes) {
-  u64 handle, fd = syscall(SYS_pidfd_getfd, syscall(SYS_pidfd_open, pid, 0), theirs, 0);
+  u64 handle, fd = syscall(PIDFD_GETFD, syscall(PIDFD_OPEN, pid, 0), theirs, 0);
   struct ipc_handle ipc;
   if (IS(how, "descriptor")) {
     TRY(cu(MemImportFromShareableHandle)(&handle, fd, AS_DESCRIPTOR));

@@ -2,6 +2,7 @@
 // a CUDA status, then numbers. It runs unchanged on the simulator and on a real card.
 #define _GNU_SOURCE
 #include <fcntl.h>
+#include <gnu/libc-version.h>
 #include <pthread.h>
 #include <signal.h>
 #include <spawn.h>
@@ -97,6 +98,7 @@ static int obey(const char* line) {
   if (IS(verb, "rank")) return be_rank(a, b);
   if (IS(verb, "streams")) return use_many_streams(a, b * MS);
   if (IS(verb, "alarm")) return signal(SIGALRM, exit_with_seven), ualarm(a, 0);
+  if (IS(verb, "glibc")) return SAY("%d", atoi(gnu_get_libc_version() + strlen("2."))), 0;
   if (IS(verb, "child")) return start_child(word);
   if (IS(verb, "fork")) return fork_and_take(a * MIB);
   return -1;

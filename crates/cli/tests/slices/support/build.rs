@@ -8,13 +8,13 @@ use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
-use super::stdout;
+use super::{platform, stdout};
 
 macro_rules! sources {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../c/", $name)))),*] };
 }
 
-const SOURCES: [(&str, &str); 10] = sources![
+const SOURCES: &[(&str, &str)] = &sources![
     "tenant.c",
     "cuda.h",
     "memory.h",
@@ -24,6 +24,7 @@ const SOURCES: [(&str, &str); 10] = sources![
     "lazy.c",
     "lookups.c",
     "record.c",
+    "starter.c",
     "replay.c"
 ];
 
@@ -38,12 +39,13 @@ static PREFIX: LazyLock<String> = LazyLock::new(|| format!("gpuslice-tests-{}-",
 /// Under the system's temporary folder, where other users can reach it too. It is reused while nothing changes.
 static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
     let kernels = gpuslice_driver::cuda::KERNELS;
-    let digest =
-        BuildHasherDefault::<DefaultHasher>::default().hash_one((SOURCES, kernels, fs::read(gpuslice()).unwrap()));
+    let carrier = platform::gpuslice().unwrap_or_else(gpuslice);
+    let commands = [gpuslice(), carrier.clone()].map(|path| fs::read(path).unwrap());
+    let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one((SOURCES, kernels, commands));
     let folder = std::env::temp_dir().join(format!("{}{digest:x}", *PREFIX));
     make_once(&folder, |draft| {
         remove_old_folders();
-        stdout(Command::new(gpuslice()).arg("libs").arg(draft.join("lib")));
+        stdout(platform::command(carrier).arg("libs").arg(draft.join("lib")));
         stdout(Command::new("cp").arg(gpuslice()).arg(draft));
         SOURCES.iter().for_each(|(name, text)| fs::write(draft.join(name), text).unwrap());
         fs::write(draft.join("kernels.inc"), format!("{kernels:?}")).unwrap();
@@ -81,12 +83,16 @@ pub fn libraries() -> PathBuf {
     FOLDER.join("lib")
 }
 
+pub fn source(name: &str) -> PathBuf {
+    FOLDER.join(name)
+}
+
 /// `arguments` are split at spaces, and paths in them are relative to the sources.
 pub fn compile(output: &str, arguments: &str) -> PathBuf {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let (path, _turn) = (FOLDER.join(output), ONE_AT_A_TIME.lock());
     make_once(&path, |draft| {
-        let mut compiler = Command::new("cc");
+        let mut compiler = platform::compiler();
         compiler.current_dir(&*FOLDER).args(["-std=gnu11", "-Wall", "-Werror", "-pthread", "-o"]).arg(draft);
         stdout(compiler.args(arguments.split_whitespace()).args(["-ldl", "-lrt", "-Wl,-rpath,$ORIGIN"]));
     });

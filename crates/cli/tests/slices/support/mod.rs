@@ -1,6 +1,7 @@
 //! A machine with a state folder of its own, and programs to run on it.
 
 pub mod build;
+pub mod platform;
 mod tenant;
 
 use std::ffi::OsStr;
@@ -46,7 +47,7 @@ impl Machine {
 
     /// A program that can use the machine's cards, in no slice.
     pub fn bare(&self, program: impl AsRef<OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command = platform::command(program);
         command.env("GPUSLICE_DIR", self.path()).env_remove("CUDA_VISIBLE_DEVICES");
         if !self.real {
             command
