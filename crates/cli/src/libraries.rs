@@ -7,7 +7,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
-use gpuslice_driver::cuda;
+use gpuslice_driver::{cann, cuda};
 use gpuslice_ledger::setting::{self, PRELOAD_FILE, PRELOAD_VARIABLE};
 use gpuslice_ledger::{Error, Folder};
 use rustix::fs::{StatVfsMountFlags, statvfs};
@@ -25,7 +25,7 @@ pub const SIMULATED_KERNEL_FILE: &str = "libgpuslice_sim_kernel.so";
 const SIMULATOR: &str = "simulator";
 
 /// The other names of the one simulated library.
-const ALIASES: &[&str] = &["libcuda.so", cuda::nvml::LIBRARY];
+const ALIASES: &[&str] = &["libcuda.so", cuda::nvml::LIBRARY, cann::LIBRARY, cann::ACL_LIBRARY, cann::dcmi::LIBRARY];
 
 /// Replaces the file in one step, so that no process loads half of it.
 pub fn install(path: &Path, contents: &[u8]) -> io::Result<()> {

@@ -45,6 +45,8 @@ pub struct Report {
     /// What it had taken in the end, with its context.
     pub held: u64,
     pub refused: bool,
+    /// The card or its runtime has no memory of the kind that was tried.
+    pub is_unsupported: bool,
     /// The time of its kernels, in percent of the time that it ran.
     pub busy: f64,
 }
@@ -75,6 +77,10 @@ impl<'a> Hoard<'a> {
         match self.device.allocate(route, STEP) {
             Ok(buffer) => self.buffers.push(buffer),
             Err(Error::OutOfMemory) => self.report.refused = true,
+            Err(Error::NoSuchRoute) => {
+                self.report.is_unsupported = true;
+                return Ok(false);
+            }
             Err(error) => return Err(error),
         }
         self.report.held += if self.report.refused { 0 } else { STEP as u64 };
@@ -89,6 +95,7 @@ fn fill(device: &dyn Device, route: Route) -> Result<Report, Error> {
 }
 
 fn work(device: &dyn Device, length: Duration) -> Result<Report, Error> {
+    device.prepare_to_spin()?;
     let (mut hoard, start, mut kernels) = (Hoard::new(device)?, Instant::now(), 0);
     let steps = hoard.report.total.min(CEILING) as f64 / STEP as f64;
     while start.elapsed() < length {

@@ -4,6 +4,7 @@
 
 #[macro_use]
 mod binding;
+pub mod cann;
 pub mod copier;
 pub mod cuda;
 pub mod simulated;
@@ -56,6 +57,8 @@ pub enum Error {
     NoLibrary(&'static str, #[source] libloading::Error),
     #[error("the {0} driver is not loaded")]
     NoDriver(&'static str),
+    #[error("this card or runtime has no such memory")]
+    NoSuchRoute,
     #[error("out of device memory")]
     OutOfMemory,
     #[error("{call} failed with status {status}")]
@@ -88,6 +91,10 @@ pub trait Buffer {}
 pub trait Device {
     fn memory(&self) -> Result<Memory, Error>;
     fn allocate(&self, route: Route, bytes: usize) -> Result<Box<dyn Buffer + '_>, Error>;
+    /// Does what the first [`Self::spin`] would have to do first.
+    fn prepare_to_spin(&self) -> Result<(), Error> {
+        Ok(())
+    }
     /// Queues work that keeps the card busy for `duration`.
     fn spin(&self, duration: Duration) -> Result<(), Error>;
     fn synchronize(&self) -> Result<(), Error>;

@@ -58,7 +58,10 @@ pub struct Anchor {
 
 impl Anchor {
     pub fn open(path: &Path) -> io::Result<Self> {
-        let file = File::open(path)?;
+        Self::of(File::open(path)?)
+    }
+
+    pub(crate) fn of(file: File) -> io::Result<Self> {
         Ok(Self { identity: identity(&file)?, file, holds: Mutex::default() })
     }
 

@@ -83,7 +83,8 @@ impl Snapshot {
         if self.has_high_priority() { "high" } else { "normal" }
     }
 
-    /// `None` if the slice is not running. Shared memory counts as held unless one of `anchors` shows otherwise.
+    /// `None` if the slice is not running. Shared memory counts as held unless one of `anchors`, or the file
+    /// itself, shows otherwise.
     pub fn take(path: &Path, anchors: &[Anchor]) -> Result<Option<Self>, Error> {
         let failed = |error| Error::storage(path)(error);
         let Ok(file) = open_file(path, false) else { return Ok(None) };
@@ -97,7 +98,9 @@ impl Snapshot {
             return Err(Error::Damaged(path.into()));
         }
         copy.account.sweep_slots(|ticket| locks::held(&file, ticket_byte(ticket)));
-        if let Some(anchor) = anchors.iter().find(|anchor| anchor.identity == copy.anchor.load(Relaxed)) {
+        let tied_to = copy.anchor.load(Relaxed);
+        let own = (tied_to != 0).then(|| Anchor::of(file.try_clone().ok()?).ok()).flatten();
+        if let Some(anchor) = anchors.iter().chain(&own).find(|anchor| anchor.identity == tied_to) {
             copy.account.sweep_records(|token| anchor.is_held(Token(token)));
         }
         let members = locks::all_held(&file, MEMBERS.start + 1..MEMBERS.end).map_err(failed)?;

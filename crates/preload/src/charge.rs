@@ -18,6 +18,18 @@ impl Charge {
         member.reserve(card, bytes).map(|()| Self { member, card, bytes })
     }
 
+    pub fn none(member: &'static Member, card: Uuid) -> Self {
+        Self { member, card, bytes: 0 }
+    }
+
+    pub fn card(&self) -> Uuid {
+        self.card
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.bytes
+    }
+
     /// Changes the charge to what the driver has really taken.
     pub fn settle(&mut self, bytes: u64) {
         match bytes.checked_sub(self.bytes) {
@@ -35,7 +47,11 @@ impl Charge {
     }
 
     pub fn grow(&mut self, more: u64) -> Result<(), Refusal> {
-        self.member.reserve(self.card, more).map(|()| self.bytes += more)
+        if more > 0 {
+            self.member.reserve(self.card, more)?;
+        }
+        self.bytes += more;
+        Ok(())
     }
 }
 

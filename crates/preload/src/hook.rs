@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::dlsym;
 use crate::guest::loaded;
 
-static LIBRARIES: &[&Library] = &[&crate::cuda::LIBRARY];
+static LIBRARIES: &[&Library] = &[&crate::cuda::LIBRARY, &crate::cann::LIBRARY, &crate::cann::ACL, &crate::cann::DCMI];
 
 /// Exports hooks, and lists them in `HOOKS`. A row is `names (arguments) => { |hook, native| body }`, in which
 /// `native()` makes the caller's own call to the library. `LIBRARY`, `Status` and `NOT_FOUND` are the vendor's.

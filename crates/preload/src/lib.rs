@@ -6,7 +6,9 @@
 #[macro_use]
 mod hook;
 
+mod cann;
 mod charge;
+mod checks;
 mod cuda;
 mod dlsym;
 mod exec;
@@ -16,6 +18,7 @@ mod managed;
 mod pacer;
 mod placement;
 mod process;
+mod vnpu;
 
 #[used]
 #[unsafe(link_section = ".init_array")]

@@ -10,9 +10,9 @@ use gpuslice_ledger::setting::{self, Setting};
 use gpuslice_ledger::{Error, Member, Slice, Uuid};
 
 use crate::guest::is_second_copy;
-use crate::hami;
+use crate::{hami, vnpu};
 
-static PLUGINS: &[Plugin] = &[hami::PLUGIN];
+static PLUGINS: &[Plugin] = &[hami::PLUGIN, vnpu::PLUGIN];
 
 /// Read as the library loads, before the program can change its environment. `None` outside any slice.
 pub static PLACEMENT: LazyLock<Option<Placement>> = LazyLock::new(|| {
@@ -40,6 +40,11 @@ pub trait Pod: Send + Sync {
         None
     }
 
+    /// The percentage of a card's cores, where that stands in the place of a share of its time.
+    fn core_percent(&self) -> Option<u32> {
+        None
+    }
+
     /// Called before anything is charged to a card. `index` is the vendor's own number for it.
     fn meet_card(&self, member: &Member, card: Uuid, index: u32);
 
@@ -48,6 +53,17 @@ pub trait Pod: Send + Sync {
 
     /// Called at an orderly exit, after which there may be no process left to correct the figures.
     fn report_exit(&self, _: &Member) {}
+}
+
+/// Repeats `show` until it gives the same figures twice: another process may have left, and written its figures, while
+/// these were on their way.
+pub fn until_settled<T: PartialEq>(show: impl Fn() -> T) {
+    let mut shown = show();
+    for _ in 0..8 {
+        if std::mem::replace(&mut shown, show()) == shown {
+            break;
+        }
+    }
 }
 
 pub struct Placement {

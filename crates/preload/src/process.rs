@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use gpuslice_ledger::{Member, Uuid};
 
+use crate::cann::Cann;
 use crate::cuda::Cuda;
 use crate::guest::stop;
 use crate::managed::Managed;
@@ -16,6 +17,7 @@ static CURRENT: AtomicPtr<Process> = AtomicPtr::new(null_mut());
 pub struct Process {
     pub member: Member,
     pub managed: Managed,
+    pub cann: Cann,
     pub cuda: Cuda,
     pod: Option<Box<dyn Pod>>,
 }
@@ -44,7 +46,9 @@ impl Process {
             // SAFETY: the handler is a plain function.
             unsafe { libc::atexit(report_exit) };
         }
-        let process = Box::into_raw(Box::new(Self { member, managed: Managed::default(), cuda: Cuda::default(), pod }));
+        let cann = Cann::new(pod.as_ref().and_then(|pod| pod.core_percent()));
+        let process =
+            Box::into_raw(Box::new(Self { member, cann, managed: Managed::default(), cuda: Cuda::default(), pod }));
         if CURRENT.compare_exchange(null_mut(), process, AcqRel, Acquire).is_err() {
             // SAFETY: the pointer is from `Box::into_raw` above, and was not published.
             drop(unsafe { Box::from_raw(process) });

@@ -64,3 +64,17 @@ impl In<c_char> {
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_string_lossy().into_owned()).ok_or(INVALID)
     }
 }
+
+/// The function that another library would reach under `name`: a preloaded one, or else `own`.
+///
+/// # Safety
+/// `F` is the function pointer type of that name.
+pub unsafe fn as_the_loader_binds<F: Copy>(found: &std::sync::OnceLock<usize>, name: &CStr, own: F) -> F {
+    // SAFETY: this is the handle of the program. With `RTLD_DEFAULT`, this library would find itself first.
+    let look_up = || unsafe { libc::dlsym(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY), name.as_ptr()) as usize };
+    match found.get_or_init(look_up) {
+        0 => own,
+        // SAFETY: the caller vouches for the type.
+        address => unsafe { std::mem::transmute_copy(address) },
+    }
+}

@@ -2,5 +2,6 @@
 //!
 //! Stream work is deferred, kernels are host functions that really compute, and device memory is not host-readable.
 
+mod cann;
 mod cuda;
 mod ffi;

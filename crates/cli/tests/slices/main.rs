@@ -12,6 +12,11 @@ mod any_card {
     mod reach;
 }
 mod admission;
+mod ascend {
+    mod memory;
+    mod pods;
+    mod work;
+}
 mod bad_input;
 mod cards;
 mod commands;
@@ -28,3 +33,4 @@ mod support;
 mod top;
 mod turns;
 mod users;
+mod vendors;

@@ -236,8 +236,8 @@ impl<M> Backlog<M> {
         (self.queued_sure.saturating_sub(now.saturating_sub(self.head.since)) / 3).min(most)
     }
 
-    /// How long a launch that is crowded out may sleep. Where the queue is full by count, the program is far from
-    /// waiting for the card, and any time that it loses is lost to the card later.
+    /// How long a launch may sleep where nothing but a crowded queue holds it back. If that is full by count, it holds
+    /// little work, and the program must keep ahead of the card.
     pub fn wait_for_room(&self, now: u64) -> u64 {
         let head = self.launches.front().filter(|_| self.launches.len() >= self.window);
         self.slack(now).min(head.map_or(u64::MAX, |head| (self.head.since + head.cost.sure).saturating_sub(now)))

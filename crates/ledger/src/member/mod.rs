@@ -16,7 +16,7 @@ use crate::anchor::{self, Anchor, Hold, Token};
 use crate::locks::{self, Mode};
 use crate::slice::MEMBERS;
 use crate::turn::Board;
-use crate::{CardUse, Error, Flags, Limits, Slice, pace};
+use crate::{CardUse, Error, Flags, Limits, Quota, Slice, pace};
 
 /// A process that has a slot locks the byte of its ticket.
 pub fn ticket_byte(ticket: u64) -> Range<u64> {
@@ -30,7 +30,7 @@ pub enum Refusal {
     OtherCard,
 }
 
-/// What the quota allows on a card. Its two methods are the rule for every memory query.
+/// What the quota allows on a card. Its methods are the rule for every memory query.
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
     pub quota: u64,
@@ -38,6 +38,11 @@ pub struct Room {
 }
 
 impl Room {
+    /// Keeps `reserve` back from what is shown as free.
+    pub fn less(self, reserve: u64) -> Self {
+        Self { left: self.left.saturating_sub(reserve), ..self }
+    }
+
     pub fn total(self, native: u64) -> u64 {
         native.min(self.quota)
     }
@@ -171,6 +176,13 @@ impl Member {
         for (level, at) in self.on(card) {
             let _ = level.slice.layout.cards[at].total.compare_exchange(0, bytes, AcqRel, Relaxed);
         }
+    }
+
+    /// Whether a quota is a percentage of a card whose size is still unknown.
+    pub fn needs_total(&self, card: Uuid) -> bool {
+        let is_relative = |level: &Level| matches!(level.slice.limits().memory, Some(Quota::OfCard(_)));
+        self.levels.iter().any(is_relative)
+            && self.on(card).any(|(level, at)| level.slice.layout.cards[at].total.load(Relaxed) == 0)
     }
 
     /// The card's own size, if it is known and a quota is larger.

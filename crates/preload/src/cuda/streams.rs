@@ -110,13 +110,8 @@ impl Streams for CudaStreams {
         driver().map(|api| unsafe { api.cuEventDestroy_v2(marker) });
     }
 
-    fn unobtrusively<R>(queries: impl FnOnce() -> R) -> R {
-        let mut mode = CAPTURE_MODE_RELAXED;
-        // SAFETY: the mode is a live local. The second exchange puts the thread's own mode back.
-        let mut exchange = || driver().map(|api| unsafe { api.cuThreadExchangeStreamCaptureMode(&mut mode) });
-        exchange();
-        let result = queries();
-        exchange();
-        result
+    fn exchange_capture_mode(mode: &mut i32) {
+        // SAFETY: the mode is live.
+        driver().map(|api| unsafe { api.cuThreadExchangeStreamCaptureMode(mode) });
     }
 }

@@ -89,14 +89,7 @@ impl placement::Pod for Pod {
 
     fn report_exit(&self, member: &Member) {
         if let Ok(region) = Region::open(self.settings.region.as_ref()) {
-            // Another process may have left, and written its figures, while these were on their way.
-            let mut shown = None;
-            for _ in 0..8 {
-                let now = self.show_use(&region, member).ok();
-                if std::mem::replace(&mut shown, now) == now {
-                    break;
-                }
-            }
+            placement::until_settled(|| self.show_use(&region, member).ok());
         }
     }
 }

@@ -128,7 +128,7 @@ impl Pacer {
                 }
                 return Ok((marker, now));
             }
-            let slack = backlog.wait_for_room(now);
+            let slack = if outlook.unhindered { backlog.wait_for_room(now) } else { backlog.slack(now) };
             let own_work = state.sampled && self.lanes_sampled.load(Relaxed) == 1;
             drop(state);
             let _errno = KeptErrno::now();

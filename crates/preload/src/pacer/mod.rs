@@ -30,7 +30,7 @@ pub trait Streams: 'static {
     fn pacer(process: &Process) -> &Pacer;
     /// Whether a launch on the stream would run now. One into a capture runs nothing, and must be left alone.
     fn is_running(stream: Handle) -> bool;
-    /// Unlike the handle, this differs between default streams. It comes again only for the same handle and context.
+    /// Unlike the handle, this differs between default streams. It may come again once the stream is destroyed.
     fn id_of(stream: Handle) -> Option<u64>;
     /// The stream's context and card.
     fn locate(stream: Handle) -> Option<(Handle, Uuid)>;
@@ -43,8 +43,19 @@ pub trait Streams: 'static {
     /// A marker that cannot be queried has finished.
     fn finished(marker: &Handle) -> bool;
     fn discard(marker: Handle);
+    /// Sets the calling thread's capture mode, and gives the one before in its place.
+    fn exchange_capture_mode(mode: &mut i32);
+
     /// Runs `queries` of markers in such a way that they disturb no stream capture.
-    fn unobtrusively<R>(queries: impl FnOnce() -> R) -> R;
+    fn unobtrusively<R>(queries: impl FnOnce() -> R) -> R {
+        /// All vendors number it alike.
+        const RELAXED: i32 = 2;
+        let mut mode = RELAXED;
+        Self::exchange_capture_mode(&mut mode);
+        let result = queries();
+        Self::exchange_capture_mode(&mut mode);
+        result
+    }
 }
 
 struct Work {
@@ -63,7 +74,7 @@ struct Lane {
     /// The time of the last launch that was part of a flood.
     flooded_at: AtomicU64,
     coast: Coast,
-    /// Whether it has gone with its context.
+    /// Whether the stream has been destroyed, by itself or with its context.
     gone: AtomicBool,
     state: Mutex<LaneState>,
 }
@@ -128,8 +139,13 @@ impl Pacer {
         self.sampler::<S>(member);
     }
 
+    /// For a process whose work is never paced, but whose use is still to be reported.
+    pub fn keep_reporting<S: Streams>(&'static self, member: &'static Member) {
+        self.sampler::<S>(member);
+    }
+
     #[inline]
-    fn is_capturing(&self) -> bool {
+    pub fn is_capturing(&self) -> bool {
         self.captures.load(SeqCst) > 0
     }
 
@@ -145,8 +161,12 @@ impl Pacer {
 
     /// Call before a stream is destroyed. From its return, the stream is not queried.
     fn release_stream(&self, stream_id: u64) {
-        if let Some(lane) = self.lanes().get(&stream_id) {
+        let mut lanes = self.lanes_mut();
+        if let Some(lane) = lanes.remove(&stream_id) {
+            lane.gone.store(true, Relaxed);
             lane.forget_unmarked();
+            // Its markers may be in flight, and must still go with their context.
+            lanes.insert(lane.tag, lane);
         }
     }
 

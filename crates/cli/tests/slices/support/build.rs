@@ -25,7 +25,10 @@ const SOURCES: &[(&str, &str)] = &sources![
     "lookups.c",
     "record.c",
     "starter.c",
-    "replay.c"
+    "replay.c",
+    "portable.c",
+    "portable_cuda.h",
+    "cann.h"
 ];
 
 /// One beside the test program comes first.
@@ -114,4 +117,14 @@ pub fn tenant() -> PathBuf {
 
 pub fn linked_tenant() -> PathBuf {
     compile("linked-tenant", "-DLINKED tenant.c -Llib/simulator -lcuda")
+}
+
+/// `c/portable.c` for one vendor, linked to its simulated library.
+pub fn portable(vendor: &str) -> PathBuf {
+    let (header, library) = match vendor {
+        "cuda" => ("portable_cuda", "cuda"),
+        "cann" => ("cann", "ascendcl"),
+        _ => unreachable!("{vendor}"),
+    };
+    compile(&format!("portable-{vendor}"), &format!("-DVENDOR=\"{header}.h\" portable.c -Llib/simulator -l{library}"))
 }

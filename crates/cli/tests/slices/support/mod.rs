@@ -24,17 +24,22 @@ pub const CONTEXT: u64 = 70 * MIB;
 
 pub struct Machine {
     folder: TempDir,
+    vendor: &'static str,
     pub real: bool,
 }
 
 impl Machine {
     pub fn simulated() -> Self {
+        Self::of("cuda")
+    }
+
+    pub fn of(vendor: &'static str) -> Self {
         let folder = TempDir::new().unwrap();
         fs::set_permissions(folder.path(), fs::Permissions::from_mode(0o777)).unwrap();
         fs::create_dir(folder.path().join("simulator")).unwrap();
-        fs::write(folder.path().join("simulator/cuda"), "").unwrap();
-        fs::set_permissions(folder.path().join("simulator/cuda"), fs::Permissions::from_mode(0o666)).unwrap();
-        Self { folder, real: false }
+        fs::write(folder.path().join("simulator").join(vendor), "").unwrap();
+        fs::set_permissions(folder.path().join("simulator").join(vendor), fs::Permissions::from_mode(0o666)).unwrap();
+        Self { folder, vendor, real: false }
     }
 
     pub fn any() -> Self {
@@ -51,7 +56,8 @@ impl Machine {
         command.env("GPUSLICE_DIR", self.path()).env_remove("CUDA_VISIBLE_DEVICES");
         if !self.real {
             command
-                .env("GPUSLICE_SIM", self.path().join("simulator/cuda"))
+                .env("GPUSLICE_SIM", self.path().join("simulator").join(self.vendor))
+                .env("GPUSLICE_SIM_VENDOR", self.vendor)
                 .env("LD_LIBRARY_PATH", build::libraries().join("simulator"))
                 .envs(["LD_PRELOAD", "TENANT_PRELOAD"].map(|name| (name, simulated_kernel())));
         }

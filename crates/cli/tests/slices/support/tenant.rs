@@ -38,6 +38,11 @@ impl Tenant {
         self.child.wait().unwrap().code().unwrap()
     }
 
+    /// Ends its input, and gives its exit status.
+    pub fn finish(&mut self) -> i32 {
+        self.child.wait().unwrap().code().unwrap()
+    }
+
     pub fn pid(&self) -> u32 {
         self.child.id()
     }

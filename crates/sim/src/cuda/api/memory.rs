@@ -152,7 +152,7 @@ exports! {
     };
 }
 
-fn block_of(call: &Call, handle: Handle) -> Outcome<Arc<Block>> {
+pub fn block_of(call: &Call, handle: Handle) -> Outcome<Arc<Block>> {
     match call.resources.get(&handle) {
         Some(Resource::Block(block)) => Ok(block.clone()),
         _ => Err(INVALID_VALUE),

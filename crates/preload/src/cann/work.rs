@@ -1,0 +1,45 @@
+//! Hooks on every call that puts work on the NPU.
+
+use gpuslice_driver::cann::abi::*;
+
+use super::devices::in_use;
+use super::streams::CannStreams;
+use super::{LIBRARY, enter};
+use crate::hook::outermost;
+use crate::pacer::{Kind, Word, pace};
+
+#[inline(always)]
+fn kernel(cost: &[Word]) -> Kind {
+    Kind::kernel(cost, false)
+}
+
+#[inline(always)]
+fn whole_model(cost: &[Word]) -> Kind {
+    Kind::kernel(cost, true)
+}
+
+#[inline(always)]
+fn transfer(size: &[Word]) -> Kind {
+    Kind::transfer(size)
+}
+
+#[inline(always)]
+fn submit(stream: Handle, kind: impl FnOnce() -> Kind, native: &impl Fn() -> Status) -> Status {
+    match enter() {
+        Some(process) if process.cann.core_percent.is_some() => (in_use(process), native()).1,
+        Some(process) if process.member.is_paced() => {
+            outermost(native, || pace::<CannStreams>(process, stream, kind(), native))
+        }
+        _ => native(),
+    }
+}
+
+macro_rules! paced {
+    ($($kind:ident($($argument:ident)*) on $stream:expr, by [$($cost:ident)*] { $($name:ident)+ })*) => {
+        hooks! {$(
+            $($name)+ ($($argument: Word),*) => { |_, native| submit($stream, || $kind(&[$($cost),*]), &native) }
+        )*}
+    };
+}
+
+gpuslice_driver::cann_work!(paced);

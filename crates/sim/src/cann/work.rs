@@ -1,0 +1,101 @@
+//! Streams, events, models and launches. Every kernel spins for the nanoseconds in its first argument.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use gpuslice_driver::cann::abi::*;
+use gpuslice_driver::cuda::abi::{NOT_READY, STREAM_NON_BLOCKING};
+
+use super::lock;
+use crate::cuda::Outcome;
+use crate::cuda::api::contexts::cuCtxSynchronize;
+use crate::cuda::api::copies::*;
+use crate::cuda::api::launches::{cuGraphLaunch, cuLaunchKernel};
+use crate::cuda::api::streams::*;
+use crate::ffi::{In, Out};
+
+/// The block of a kernel's arguments.
+pub type Arguments = In<u64>;
+
+/// The model that each stream is bound to. Its work is recorded as in a capture, which the runtime does not admit to.
+static BOUND: Mutex<BTreeMap<Handle, Handle>> = Mutex::new(BTreeMap::new());
+
+runtime! {
+    rtStreamCreate(stream: Out<Handle>, priority: i32) => call!(cuStreamCreate(stream, STREAM_NON_BLOCKING));
+    rtStreamDestroy rtStreamDestroyForce(stream: Handle) => call!(cuStreamDestroy_v2(stream));
+    rtStreamQuery(stream: Handle) => pending_as(STREAM_PENDING, call!(cuStreamQuery(stream)));
+    rtStreamSynchronize(stream: Handle) => call!(cuStreamSynchronize(stream));
+    rtDeviceSynchronize() => call!(cuCtxSynchronize());
+    rtStreamWaitEvent(stream: Handle, event: Handle) => call!(cuStreamWaitEvent(stream, event, 0));
+
+    rtEventCreate rtEventCreateWithFlag rtEventCreateExWithFlag(event: Out<Handle>) => call!(cuEventCreate(event, 0));
+    rtEventDestroy(event: Handle) => call!(cuEventDestroy_v2(event));
+    rtEventRecord(event: Handle, stream: Handle) => call!(cuEventRecord(event, stream));
+    rtEventQuery(event: Handle) => pending_as(EVENT_PENDING, call!(cuEventQuery(event)));
+    rtEventSynchronize(event: Handle) => call!(cuEventSynchronize(event));
+    rtEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) => {
+        pending_as(EVENT_PENDING, call!(cuEventElapsedTime(milliseconds, start, end)))
+    };
+
+    rtStreamBeginCapture(stream: Handle, mode: i32) => call!(cuStreamBeginCapture_v2(stream, mode));
+    rtStreamEndCapture(stream: Handle, model: Out<Handle>) => call!(cuStreamEndCapture(stream, model));
+    rtStreamGetCaptureInfo(stream: Handle, status: Out<i32>, model: usize) => {
+        if lock(&BOUND).contains_key(&stream) { status.set(0) } else { call!(cuStreamIsCapturing(stream, status)) }
+    };
+    rtThreadExchangeCaptureMode(mode: Out<i32>) => call!(cuThreadExchangeStreamCaptureMode(mode));
+    rtModelBindStream(model: Handle, stream: Handle, flags: u32) => {
+        call!(cuStreamBeginCapture_v2(stream, CAPTURE_MODE_RELAXED)).map(|()| lock(&BOUND).extend([(stream, model)]))
+    };
+    rtModelUnbindStream(model: Handle, stream: Handle) => {
+        lock(&BOUND).remove(&stream).filter(|&bound_to| bound_to == model).ok_or(INVALID_VALUE)?;
+        call!(cuStreamEndCapture(stream, Out::to(&mut 0)))
+    };
+    rtModelExecute(model: Handle, stream: Handle, flags: u32) => call!(cuGraphLaunch(model, stream));
+    rtsModelExecute(model: Handle, timeout: i32) => call!(cuGraphLaunch(model, 0)).and(call!(cuStreamSynchronize(0)));
+
+    rtKernelLaunch(function: Handle, blocks: u32, arguments: Arguments, size: u32, sm: usize, stream: Handle) => {
+        launch(blocks, arguments, stream)
+    };
+    rtKernelLaunchWithFlagV2 rtAicpuKernelLaunchWithFlag rtVectorCoreKernelLaunch(
+        function: Handle, blocks: u32, info: In<Arguments>, sm: usize, stream: Handle
+    ) => launch(blocks, info.get()?, stream);
+    rtKernelLaunchWithHandleV2 rtAicpuKernelLaunchExWithArgs(
+        binary: Handle, key: u64, blocks: u32, info: In<Arguments>, sm: usize, stream: Handle
+    ) => launch(blocks, info.get()?, stream);
+    rtLaunchKernelByFuncHandleV3(function: Handle, blocks: u32, info: In<Arguments>, stream: Handle) => {
+        launch(blocks, info.get()?, stream)
+    };
+    rtLaunchKernelWithArgsArray(function: Handle, blocks: u32, stream: Handle, config: usize, each: In<Arguments>) => {
+        launch(blocks, each.get()?, stream)
+    };
+    rtLaunchSIMTKernelWithArgsArray(
+        function: Handle, grid: Extent, block: Extent, shared: u64, stream: Handle, config: usize, each: In<Arguments>
+    ) => launch(grid.0[0], each.get()?, stream);
+    rtsLaunchKernelWithHostArgs rtsLaunchKernelWithDevArgs rtsLaunchKernelWithConfig(
+        function: Handle, blocks: u32, stream: Handle, config: usize, arguments: Arguments, size: u32, a: usize, b: u32
+    ) => launch(blocks, arguments, stream);
+
+    rtMemcpy(to: u64, room: u64, from: u64, bytes: u64) => fits(room, bytes).and_then(|()| call!(cuMemcpy(to, from, bytes)));
+    rtMemcpyAsync(to: u64, room: u64, from: u64, bytes: u64, kind: i32, stream: Handle) => {
+        fits(room, bytes).and_then(|()| call!(cuMemcpyAsync(to, from, bytes, stream)))
+    };
+    rtMemsetAsync(to: u64, room: u64, value: u32, bytes: u64, stream: Handle) => {
+        fits(room, bytes).and_then(|()| call!(cuMemsetD8Async(to, value as u8, bytes, stream)))
+    };
+}
+
+#[repr(C)]
+pub struct Extent([u32; 3]);
+
+fn pending_as(status: Status, outcome: Outcome) -> Outcome {
+    outcome.map_err(|found| if found == NOT_READY { status } else { found })
+}
+
+fn fits(room: u64, bytes: u64) -> Outcome {
+    (bytes <= room).then_some(()).ok_or(INVALID_VALUE)
+}
+
+fn launch(blocks: u32, arguments: Arguments, stream: Handle) -> Outcome {
+    const SPIN: Handle = 1;
+    call!(cuLaunchKernel(SPIN, blocks, 1, 1, 1, 1, 1, 0, stream, In::of(&arguments)))
+}
