@@ -189,12 +189,12 @@ fn make_ready(process: &'static Process, device: &Device) {
     let (member, _errno) = (&process.member, KeptErrno::now());
     learn_total(member, device);
     checks::card(member, device.card);
-    match process.cann.core_percent {
-        Some(percent) => {
-            device.cores.impose(device.ordinal, percent);
-            process.cann.pacer.keep_reporting::<CannStreams>(member);
-        }
-        None => process.cann.pacer.arrive::<CannStreams>(member, device.card),
+    process.cann.core_percent.inspect(|&percent| device.cores.impose(device.ordinal, percent));
+    // A part of the cores stands in the place of turns, unless the slice has a share of time too.
+    if process.cann.core_percent.is_none() || member.is_paced() {
+        process.cann.pacer.arrive::<CannStreams>(member, device.card);
+    } else {
+        process.cann.pacer.keep_reporting::<CannStreams>(member);
     }
     device.is_ready.store(true, Relaxed);
 }

@@ -25,13 +25,14 @@ fn transfer(size: &[Word]) -> Kind {
 
 #[inline(always)]
 fn submit(stream: Handle, kind: impl FnOnce() -> Kind, native: &impl Fn() -> Status) -> Status {
-    match enter() {
-        Some(process) if process.cann.core_percent.is_some() => (in_use(process), native()).1,
-        Some(process) if process.member.is_paced() => {
-            outermost(native, || pace::<CannStreams>(process, stream, kind(), native))
-        }
-        _ => native(),
+    let Some(process) = enter() else { return native() };
+    if process.cann.core_percent.is_some() {
+        in_use(process);
     }
+    if !process.member.is_paced() {
+        return native();
+    }
+    outermost(native, || pace::<CannStreams>(process, stream, kind(), native))
 }
 
 macro_rules! paced {

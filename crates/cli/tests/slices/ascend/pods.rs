@@ -164,6 +164,14 @@ fn spatial_sets_and_caps_the_cores() {
 }
 
 #[test]
+fn a_cap_within_a_spatial_pod_holds_too() {
+    let (_alone, site) = (processor(), Site::of("cann"));
+    let mut tenant = Tenant::open(&mut in_pod(&site, site.run("--compute 20%"), "a", "COMPUTE_LIMIT=50"));
+    assert_eq!(tenant.must("cores"), [10, 20]);
+    assert_within([tenant.must("work kernel 2000 800")[0]], [12..=27]);
+}
+
+#[test]
 fn under_spatial_a_child_that_is_forked_too_late_stops() {
     let site = Site::of("cann");
     let mut command = pod(&site, "a", "COMPUTE_LIMIT=50");
