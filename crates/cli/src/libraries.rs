@@ -25,7 +25,16 @@ pub const SIMULATED_KERNEL_FILE: &str = "libgpuslice_sim_kernel.so";
 const SIMULATOR: &str = "simulator";
 
 /// The other names of the one simulated library.
-const ALIASES: &[&str] = &["libcuda.so", cuda::nvml::LIBRARY, cann::LIBRARY, cann::ACL_LIBRARY, cann::dcmi::LIBRARY];
+const ALIASES: &[&str] = &[
+    "libcuda.so",
+    cuda::nvml::LIBRARY,
+    cann::LIBRARY,
+    cann::ACL_LIBRARY,
+    cann::dcmi::LIBRARY,
+    "libamdhip64.so",
+    "libamdhip64.so.6",
+    "libamdhip64.so.7",
+];
 
 /// Replaces the file in one step, so that no process loads half of it.
 pub fn install(path: &Path, contents: &[u8]) -> io::Result<()> {

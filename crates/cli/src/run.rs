@@ -166,8 +166,7 @@ fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Sl
     flags.set(Flags::BURST, options.burst);
     flags.set(Flags::HIGH_PRIORITY, options.priority == Some(Priority::High));
     check_within(enclosing, limits, flags)?;
-    // Inside a slice, the cards are as large as its quota.
-    let machine = if enclosing.is_empty() { inventory::remembered()? } else { inventory::query()? };
+    let machine = if enclosing.is_empty() { inventory::remembered()? } else { cards_within(enclosing)? };
     let folder = Folder::chosen();
     let make = |cards: &[Card]| {
         let mut flags = flags;
@@ -188,6 +187,16 @@ fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Sl
 }
 
 /// Takes the first free name of `python-1`, `python-2` and so on.
+/// Inside a slice, the cards are as large as its quota. Not every vendor's monitor shows them so.
+fn cards_within(enclosing: &[Slice]) -> Outcome<Vec<Card>> {
+    let mut cards = inventory::query()?;
+    for Card { uuid, memory, .. } in &mut cards {
+        memory.total = enclosing.iter().filter_map(|outer| outer.quota_on(*uuid)).fold(memory.total, u64::min);
+        memory.free = memory.free.min(memory.total);
+    }
+    Ok(cards)
+}
+
 fn create_unnamed(folder: &Folder, program: &str, terms: &Terms) -> Result<Slice, Error> {
     let stem: String = program.chars().filter(|c| c.is_alphanumeric() || "-_.".contains(*c)).take(16).collect();
     let mut number = 0;

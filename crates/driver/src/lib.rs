@@ -3,10 +3,13 @@
 //! Nothing here links to a vendor's library or knows about slices. The hooks are generated from the same tables.
 
 #[macro_use]
+pub mod argument;
+#[macro_use]
 mod binding;
 pub mod cann;
 pub mod copier;
 pub mod cuda;
+pub mod hip;
 pub mod simulated;
 pub mod vendor;
 

@@ -15,6 +15,7 @@ pub const CARDS: &str = "GPUSLICE_SIM_CARDS";
 pub const FAULTS: &str = "GPUSLICE_SIM_FAULTS";
 pub const VARIABLES: [&str; 4] = [CONTROL_FILE, VENDOR, CARDS, FAULTS];
 
+pub const HIP_CARD_NAME: &str = "Simulated HIP card";
 pub const CARD_BYTES: u64 = 16 << 30;
 /// Stands for every way of taking device memory that has no request of its own on a real card.
 pub const UNSEEN_MEMORY: u32 = 0xFFFF;
@@ -33,6 +34,11 @@ pub fn vendor() -> &'static Vendor {
 /// For the vendors that number their cards. No real card has such a number, and it is not the card's index.
 pub fn card_number(index: u32) -> u32 {
     1_000_003 + 4 * index
+}
+
+/// A card's PCI bus. The partitions of one card share theirs.
+pub fn bus(index: u32) -> u32 {
+    if fault("partitions").is_some() { 0xC1 } else { 0xC1 - 4 * index }
 }
 
 pub fn card_count() -> u32 {

@@ -1,9 +1,9 @@
 //! All that the command line has to know of a vendor.
 
-use crate::{Device, Error, Monitor, Route, Uuid, cann, cuda};
+use crate::{Device, Error, Monitor, Route, Uuid, cann, cuda, hip};
 
 /// On a machine with cards of several vendors, the first serves.
-pub static VENDORS: &[&Vendor] = &[&cuda::VENDOR, &cann::VENDOR];
+pub static VENDORS: &[&Vendor] = &[&cuda::VENDOR, &cann::VENDOR, &hip::VENDOR];
 
 /// A value for each variable, or `None` where it is to be unset.
 pub type Variables = Vec<(&'static str, Option<String>)>;

@@ -12,6 +12,7 @@ use std::os::fd::IntoRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FallocateFlags, fallocate};
@@ -320,6 +321,12 @@ impl Slice {
 
     pub fn limits(&self) -> Limits {
         self.layout.limits()
+    }
+
+    /// The quota in bytes on a card whose size the slice knows.
+    pub fn quota_on(&self, card: Uuid) -> Option<u64> {
+        let at = self.layout.uuids().position(|other| other == card)?;
+        self.layout.quota(at).filter(|_| self.layout.cards[at].total.load(Relaxed) > 0)
     }
 
     /// The slice's cards, unless it may use any.

@@ -1,10 +1,10 @@
 //! Swaps our hooks into the answers of `dlsym`.
 
-use std::arch::naked_asm;
 use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::dlvsym;
 use crate::guest::{loaded, stop};
 use crate::hook::Hook;
 
@@ -15,7 +15,7 @@ fn libc_dlsym() -> Dlsym {
     static FOUND: AtomicPtr<c_void> = AtomicPtr::new(std::ptr::null_mut());
     if FOUND.load(Relaxed).is_null() {
         // SAFETY: the handle is valid, and both names end in NUL.
-        FOUND.store(unsafe { libc::dlvsym(libc::RTLD_NEXT, c"dlsym".as_ptr(), VERSION.as_ptr()) }, Relaxed);
+        FOUND.store(unsafe { dlvsym::native(libc::RTLD_NEXT, c"dlsym", VERSION.as_ptr()) }, Relaxed);
     }
     // SAFETY: the address is null or that of `dlsym`.
     unsafe { std::mem::transmute::<*mut c_void, Option<Dlsym>>(FOUND.load(Relaxed)) }
@@ -32,27 +32,41 @@ pub unsafe fn native(handle: *mut c_void, name: &CStr) -> *mut c_void {
     std::hint::black_box(unsafe { libc_dlsym()(handle, name.as_ptr()) })
 }
 
-/// `RTLD_NEXT` and `RTLD_DEFAULT` depend on the return address, so this must jump to its target and not call it.
+/// The body of a naked lookup with up to three arguments. `RTLD_NEXT` and `RTLD_DEFAULT` depend on the return address,
+/// so it must jump to the function that `$choose` gives, and not call it.
+macro_rules! jump_to_choice {
+    ($choose:ident) => {{
+        #[cfg(target_arch = "x86_64")]
+        std::arch::naked_asm!(
+            "push rdi", "push rsi", "push rdx", "call {choose}", "pop rdx", "pop rsi", "pop rdi", "jmp rax",
+            choose = sym $choose
+        );
+        #[cfg(target_arch = "aarch64")]
+        std::arch::naked_asm!(
+            "stp x29, x30, [sp, #-48]!", "stp x0, x1, [sp, #16]", "str x2, [sp, #32]", "bl {choose}", "mov x16, x0",
+            "ldr x2, [sp, #32]", "ldp x0, x1, [sp, #16]", "ldp x29, x30, [sp], #48", "br x16",
+            choose = sym $choose
+        );
+    }};
+}
+pub(crate) use jump_to_choice;
+
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void {
-    #[cfg(target_arch = "x86_64")]
-    naked_asm!(
-        "push rdi", "push rsi", "push rsi", "call {choose}", "pop rsi", "pop rsi", "pop rdi", "jmp rax",
-        choose = sym choose
-    );
-    #[cfg(target_arch = "aarch64")]
-    naked_asm!(
-        "stp x29, x30, [sp, #-32]!", "stp x0, x1, [sp, #16]", "bl {choose}", "mov x16, x0",
-        "ldp x0, x1, [sp, #16]", "ldp x29, x30, [sp], #32", "br x16",
-        choose = sym choose
-    );
+    jump_to_choice!(choose)
+}
+
+/// # Safety
+/// `name` is null or a C string.
+pub unsafe fn is_hooked(handle: *mut c_void, name: *const c_char) -> bool {
+    // SAFETY: the caller vouches for the string.
+    handle != libc::RTLD_NEXT && !name.is_null() && Hook::named(unsafe { CStr::from_ptr(name) }).is_some()
 }
 
 unsafe extern "C" fn choose(handle: *mut c_void, name: *const c_char) -> Dlsym {
     // SAFETY: the caller of `dlsym` passes a C string.
-    let hooked = handle != libc::RTLD_NEXT && !name.is_null() && Hook::named(unsafe { CStr::from_ptr(name) }).is_some();
-    if hooked { look_up_hooked } else { libc_dlsym() }
+    if unsafe { is_hooked(handle, name) } { look_up_hooked } else { libc_dlsym() }
 }
 
 /// The lookup that gives the answer comes last, so that `dlerror` describes it.

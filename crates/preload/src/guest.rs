@@ -1,7 +1,8 @@
 //! Manners towards the host program.
 
-use std::ffi::{CStr, c_int, c_void};
+use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::fmt::Display;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -83,6 +84,16 @@ impl Next {
 /// The file that a descriptor is of, or an empty path.
 pub fn path_of(fd: c_int) -> std::path::PathBuf {
     std::fs::read_link(format!("/proc/self/fd/{fd}")).unwrap_or_default()
+}
+
+/// The file of this library.
+pub fn own_path() -> Option<std::path::PathBuf> {
+    // SAFETY: `Dl_info` is plain data. The address is in this library, so `dladdr` sets its file name.
+    let loaded_as = unsafe {
+        let mut info: libc::Dl_info = std::mem::zeroed();
+        (libc::dladdr(own_path as *const c_void, &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
+    };
+    std::path::absolute(OsStr::from_bytes(loaded_as.to_bytes())).ok()
 }
 
 /// The handle of a library, if the program has loaded it. From then on it stays loaded.

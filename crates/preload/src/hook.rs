@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use crate::dlsym;
 use crate::guest::loaded;
 
-static LIBRARIES: &[&Library] = &[&crate::cuda::LIBRARY, &crate::cann::LIBRARY, &crate::cann::ACL, &crate::cann::DCMI];
+static LIBRARIES: &[&Library] =
+    &[&crate::cuda::LIBRARY, &crate::cann::LIBRARY, &crate::cann::ACL, &crate::cann::DCMI, &crate::hip::LIBRARY];
 
 /// Exports hooks, and lists them in `HOOKS`. A row is `names (arguments) => { |hook, native| body }`, in which
 /// `native()` makes the caller's own call to the library. `LIBRARY`, `Status` and `NOT_FOUND` are the vendor's.
@@ -131,6 +132,11 @@ impl Hook {
 
     pub fn address(&self) -> *mut c_void {
         self.address.load(Relaxed)
+    }
+
+    /// The handle of its library, if the program has loaded that.
+    pub fn library_handle(&self) -> Option<*mut c_void> {
+        self.library.bind()
     }
 
     /// Another library's function of this name, which our export hides. Typically it loads the vendor's, and calls on.

@@ -6,14 +6,19 @@
 #[macro_use]
 mod hook;
 
+mod audit;
 mod cann;
 mod charge;
 mod checks;
 mod cuda;
 mod dlsym;
+mod dlvsym;
 mod exec;
 mod guest;
 mod hami;
+mod hip;
+mod ioctl;
+mod link_map;
 mod managed;
 mod pacer;
 mod placement;

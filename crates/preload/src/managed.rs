@@ -11,6 +11,7 @@ use gpuslice_ledger::{Member, Refusal, Uuid};
 
 use crate::charge::Charge;
 use crate::guest::lock;
+use crate::process::Process;
 
 /// The card's memory is taken in blocks, which small allocations share.
 const BLOCK: u64 = 2 << 20;
@@ -123,10 +124,19 @@ impl Managed {
         Ok(())
     }
 
-    /// Whether a free has to be looked at.
-    #[inline]
-    pub fn ever_used(&self) -> bool {
-        self.ever_used.load(Relaxed)
+    /// Charges a program's call, whose status is 0 for success. `start` then gives the address.
+    pub fn around_allocation(
+        &self,
+        bytes: usize,
+        native: impl FnOnce() -> i32,
+        start: impl FnOnce() -> u64,
+    ) -> Result<i32, Refusal> {
+        let mut status = 0;
+        let allocate = || {
+            status = native();
+            (status == 0).then(start)
+        };
+        self.allocate(Origin::Call, bytes as u64, allocate).map(|()| status)
     }
 
     /// Refunds what begins at `start`, if `free` succeeds. It is unlisted first, as the address may be reused at once.
@@ -144,6 +154,18 @@ impl Managed {
         let starts: Vec<u64> = lock(&self.state).by_origin[origin as usize].0.keys().copied().collect();
         starts.into_iter().filter(|&start| !exists(start)).for_each(|start| self.free(origin, start, || true));
     }
+}
+
+/// Makes a program's call that frees memory of any kind, and whose status is 0 for success.
+#[inline(always)]
+pub fn around_free(start: u64, native: impl Fn() -> i32) -> i32 {
+    let Some(process) = Process::current().filter(|it| it.managed.ever_used.load(Relaxed)) else { return native() };
+    let mut status = 0;
+    process.managed.free(Origin::Call, start, || {
+        status = native();
+        status == 0
+    });
+    status
 }
 
 impl Drop for Presence {

@@ -12,7 +12,7 @@ use gpuslice_ledger::{Error, Member, Slice, Uuid};
 use crate::guest::is_second_copy;
 use crate::{hami, vnpu};
 
-static PLUGINS: &[Plugin] = &[hami::PLUGIN, vnpu::PLUGIN];
+static PLUGINS: &[Plugin] = &[hami::PLUGIN, hami::amd::PLUGIN, vnpu::PLUGIN];
 
 /// Read as the library loads, before the program can change its environment. `None` outside any slice.
 pub static PLACEMENT: LazyLock<Option<Placement>> = LazyLock::new(|| {

@@ -9,6 +9,7 @@ use gpuslice_ledger::{Member, Uuid};
 use crate::cann::Cann;
 use crate::cuda::Cuda;
 use crate::guest::stop;
+use crate::hip::Hip;
 use crate::managed::Managed;
 use crate::placement::{PLACEMENT, Placement, Pod};
 
@@ -19,6 +20,7 @@ pub struct Process {
     pub managed: Managed,
     pub cann: Cann,
     pub cuda: Cuda,
+    pub hip: Hip,
     pod: Option<Box<dyn Pod>>,
 }
 
@@ -47,8 +49,8 @@ impl Process {
             unsafe { libc::atexit(report_exit) };
         }
         let cann = Cann::new(pod.as_ref().and_then(|pod| pod.core_percent()));
-        let process =
-            Box::into_raw(Box::new(Self { member, cann, managed: Managed::default(), cuda: Cuda::default(), pod }));
+        let (managed, cuda, hip) = Default::default();
+        let process = Box::into_raw(Box::new(Self { member, managed, cann, cuda, hip, pod }));
         if CURRENT.compare_exchange(null_mut(), process, AcqRel, Acquire).is_err() {
             // SAFETY: the pointer is from `Box::into_raw` above, and was not published.
             drop(unsafe { Box::from_raw(process) });

@@ -3,8 +3,10 @@
 //! It is preloaded behind gpuslice's own library, and answers the `ioctl` requests on one ordinary file. So the meter
 //! sits between the simulated CUDA library and this one just as it does on a real machine.
 
+mod kfd;
 mod memory;
 mod requests;
+mod sysfs;
 
 use std::ffi::{c_int, c_ulong, c_void};
 use std::os::fd::BorrowedFd;
@@ -29,16 +31,24 @@ fn control_descriptor(fd: c_int) -> Option<BorrowedFd<'static>> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, pointer: *mut c_void) -> c_int {
-    let decoded = rm::decode(request & !simulated::PRIVATE_REQUEST);
-    let Some(((number, size), control)) = decoded.and_then(|it| Some((it, control_descriptor(fd)?))) else {
+    // SAFETY: a request of either driver states the size of its argument.
+    let argument = |size| unsafe { Argument::new(pointer as u64, size) };
+    let of_amd = gpuslice_driver::hip::kfd::decode(request);
+    let of_nvidia = rm::decode(request & !simulated::PRIVATE_REQUEST);
+    let control = (of_amd.is_some() || of_nvidia.is_some()).then(|| control_descriptor(fd)).flatten();
+    let outcome = match (control, of_amd, of_nvidia) {
+        (Some(control), Some((request, size)), _) => kfd::answer(control, request, argument(size)),
+        (Some(control), _, Some((number, size))) => {
+            requests::answer(control, number, argument(size)).ok_or(libc::EINVAL)
+        }
         // SAFETY: the arguments are the caller's.
-        return unsafe { libc::syscall(libc::SYS_ioctl, fd, request, pointer) } as c_int;
+        _ => return unsafe { libc::syscall(libc::SYS_ioctl, fd, request, pointer) } as c_int,
     };
-    // SAFETY: the request states the size of its argument.
-    if requests::answer(control, number, unsafe { Argument::new(pointer as u64, size) }).is_some() {
-        return 0;
-    }
+    outcome.map_or_else(fail, |()| 0)
+}
+
+fn fail(errno: c_int) -> c_int {
     // SAFETY: the location is this thread's own.
-    unsafe { *libc::__errno_location() = libc::EINVAL };
+    unsafe { *libc::__errno_location() = errno };
     -1
 }

@@ -16,7 +16,7 @@ use gpuslice_ledger::locks::{self, Mode};
 
 use crate::CONTROL_FILE;
 
-const GRANULE: u64 = 64 << 10;
+pub const GRANULE: u64 = 64 << 10;
 const ID_SHIFT: u32 = 24;
 const CARD_SHIFT: u32 = 56;
 /// Above the blocks of all cards, and below the ledger's locks.

@@ -5,3 +5,4 @@
 mod cann;
 mod cuda;
 mod ffi;
+mod hip;

@@ -12,6 +12,7 @@ mod any_card {
     mod reach;
 }
 mod admission;
+mod amd;
 mod ascend {
     mod memory;
     mod pods;

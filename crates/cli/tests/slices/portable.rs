@@ -67,5 +67,5 @@ fn a_musl_program_with_the_library_preloaded_does_not_start() {
     let output = machine.preloaded(launcher, &[QUOTA]).env("LD_PRELOAD", library).args(["/bin/echo", "ran"]).output();
     let output = output.unwrap();
     assert_eq!((output.status.code(), output.stdout.len()), (Some(127), 0));
-    assert!(String::from_utf8_lossy(&output.stderr).contains("libgpuslice_preload.so: dlvsym: symbol not found"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("libgpuslice_preload.so: dladdr1: symbol not found"));
 }

@@ -19,7 +19,7 @@ macro_rules! table {
     };
 }
 
-table!(cuda cann: [
+table!(cuda cann hip: [
     a_quota_is_shown_and_held
     processes_share_one_quota
     a_killed_process_is_refunded

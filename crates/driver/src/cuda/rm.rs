@@ -4,6 +4,8 @@
 
 use std::ffi::c_ulong;
 
+pub use crate::argument::{Argument, Plain};
+
 pub const NO_MEMORY: u32 = 0x51;
 pub const INVALID_ARGUMENT: u32 = 0x1F;
 pub const OBJECT_NOT_FOUND: u32 = 0x57;
@@ -67,37 +69,6 @@ pub mod fb {
     pub const FREES: [u32; 3] = [0x12, HEAP_FREE, 0x34];
 }
 
-/// Declares C structs of integers, each with the size that the driver expects.
-macro_rules! layouts {
-    ($($(#[$doc:meta])* $name:ident[$bytes:literal] { $($field:ident: $type:ty),* $(,)? })*) => {$(
-        $(#[$doc])*
-        #[repr(C)]
-        #[derive(Clone, Copy)]
-        pub struct $name { $(pub $field: $type),* }
-
-        const _: () = assert!(size_of::<$name>() == $bytes);
-
-        impl Default for $name {
-            fn default() -> Self {
-                // SAFETY: every field is made of integers.
-                unsafe { std::mem::zeroed() }
-            }
-        }
-
-        // SAFETY: every field is made of integers.
-        unsafe impl Plain for $name {}
-    )*};
-}
-
-/// # Safety
-/// Any bytes are a valid value of the type.
-pub unsafe trait Plain: Copy {}
-
-// SAFETY: an integer.
-unsafe impl Plain for u32 {}
-// SAFETY: an integer.
-unsafe impl Plain for u64 {}
-
 layouts! {
     /// The short form of [`ALLOC`]. The long form begins with the same five fields.
     Alloc[32] { client: u32, parent: u32, handle: u32, class: u32, params: u64, params_size: u32, status: u32 }
@@ -159,47 +130,5 @@ impl Heap {
         };
         let on_card = self.data[3] & VIRTUAL == 0 && self.data[attributes] >> 25 & 3 == 0;
         on_card.then(|| u64::from(self.data[size]) | u64::from(self.data[size + 1]) << 32)
-    }
-}
-
-/// A request's argument, or a buffer that it points to: the caller's memory, read and written by value.
-#[derive(Clone, Copy)]
-pub struct Argument {
-    start: *mut u8,
-    size: usize,
-}
-
-impl Argument {
-    /// # Safety
-    /// `address` is null, or `size` bytes there can be read and written while the result is in use.
-    pub unsafe fn new(address: u64, size: usize) -> Self {
-        Self { start: address as *mut u8, size: if address == 0 { 0 } else { size } }
-    }
-
-    pub fn size(self) -> usize {
-        self.size
-    }
-
-    /// The part from `offset` on, which is empty if that is past the end.
-    pub fn skip(self, offset: usize) -> Self {
-        Self { start: self.start.wrapping_add(offset), size: self.size.saturating_sub(offset) }
-    }
-
-    pub fn read<T: Plain>(self) -> Option<T> {
-        // SAFETY: the size check keeps the read inside the range that `new` was promised, and `T` takes any bytes.
-        (size_of::<T>() <= self.size).then(|| unsafe { self.start.cast::<T>().read_unaligned() })
-    }
-
-    /// Does nothing if a `T` does not fit.
-    pub fn write<T: Plain>(self, value: T) {
-        if size_of::<T>() <= self.size {
-            // SAFETY: the size check keeps the write inside the range that `new` was promised.
-            unsafe { self.start.cast::<T>().write_unaligned(value) }
-        }
-    }
-
-    /// Up to `count` consecutive parts, each the size of a `T`.
-    pub fn array<T>(self, count: usize) -> impl Iterator<Item = Self> {
-        (0..count.min(self.size / size_of::<T>())).map(move |at| self.skip(at * size_of::<T>()))
     }
 }

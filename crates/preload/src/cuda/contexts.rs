@@ -8,14 +8,14 @@ use std::sync::{Mutex, Once};
 
 use gpuslice_driver::cuda::abi::*;
 use gpuslice_driver::cuda::{Api, VISIBLE_DEVICES, visibility};
-use gpuslice_driver::label;
 use gpuslice_driver::vendor::listed_cards;
-use gpuslice_ledger::{Bytes, Error, Flags, MAX_CARDS, Member, Uuid};
+use gpuslice_ledger::{Flags, Member, Uuid};
 
 use super::LIBRARY;
 use super::driver;
 use super::managed::forget_vanished;
 use super::streams::{CudaStreams, card_of};
+use crate::checks;
 use crate::guest::{loaded, lock, stop};
 use crate::managed::Origin;
 use crate::pacer::Word;
@@ -127,31 +127,22 @@ fn create(device: Ordinal, native: impl FnOnce() -> Status) -> Status {
     CREATING.set(true);
     let status = native();
     CREATING.set(false);
-    if status == SUCCESS && !meter.has_seen_memory() && member.note_unseen_memory() {
-        stop(
-            "a context was made, but the memory meter saw nothing (as under WSL2 or RTLD_DEEPBIND), so the quota \
-             cannot be enforced; run on native Linux without those",
-        );
+    if status == SUCCESS && !meter.has_seen_memory() {
+        checks::unseen_memory(member, "a context was made");
     }
     if status != SUCCESS && was_empty && meter.lone_overflows() > overflows {
-        stop(Error::QuotaTooSmall(Bytes(member.room(card).map_or(0, |room| room.quota))));
+        checks::quota_too_small(member, card);
     }
     status
 }
 
 fn check_card(member: &Member, api: &Api, device: Ordinal, card: Uuid) {
-    let name = || label(card);
-    if !member.may_use(card) {
-        stop(format_args!("{} is not one of the slice's cards, {MAX_CARDS} at most; name it with --device", name()));
-    }
-    if let Some(total) = member.card_under_quota(card) {
-        stop(format_args!("the quota is larger than {}, which has {}; ask for less", name(), Bytes(total)));
-    }
+    checks::card(member, card);
     let mut integrated = 0;
     // SAFETY: the output is a live local.
     unsafe { api.cuDeviceGetAttribute(&mut integrated, ATTRIBUTE_INTEGRATED, device) };
-    if integrated != 0 && member.note_unseen_memory() {
-        stop(Error::UnifiedMemory(name()));
+    if integrated != 0 {
+        checks::unified_memory(member, card);
     }
 }
 

@@ -12,7 +12,7 @@ use gpuslice_driver::cuda::rm::{self, Argument, ManagedRange};
 use super::contexts::CREATING;
 use super::{LIBRARY, driver};
 use crate::guest::{lock, path_of};
-use crate::managed::Origin;
+use crate::managed::{Origin, around_free};
 use crate::process::Process;
 
 /// The pools whose memory is managed.
@@ -38,8 +38,10 @@ hooks! {
             unsafe { allocate(process, pointer, bytes, native) }
         }
     }
-    cuMemFree_v2(pointer: DevicePointer) => { |_, native| free(pointer, native) }
-    cuMemFreeAsync cuMemFreeAsync_ptsz(pointer: DevicePointer, stream: Handle) => { |_, native| free(pointer, native) }
+    cuMemFree_v2(pointer: DevicePointer) => { |_, native| around_free(pointer, native) }
+    cuMemFreeAsync cuMemFreeAsync_ptsz(pointer: DevicePointer, stream: Handle) => {
+        |_, native| around_free(pointer, native)
+    }
     cuModuleUnload cuLibraryUnload(owner: Handle) => {
         |_, native| {
             let status = native();
@@ -134,22 +136,6 @@ unsafe fn allocate(
     native: impl Fn() -> Status,
 ) -> Status {
     let Some(process) = process else { return native() };
-    let mut status = SUCCESS;
-    let charged = process.managed.allocate(Origin::Call, bytes as u64, || {
-        status = in_call(native);
-        // SAFETY: the caller vouches for the pointer after a success.
-        (status == SUCCESS).then(|| unsafe { *pointer })
-    });
-    charged.map_or(OUT_OF_MEMORY, |()| status)
-}
-
-#[inline(always)]
-fn free(pointer: DevicePointer, native: impl Fn() -> Status) -> Status {
-    let Some(process) = Process::current().filter(|process| process.managed.ever_used()) else { return native() };
-    let mut status = SUCCESS;
-    process.managed.free(Origin::Call, pointer, || {
-        status = native();
-        status == SUCCESS
-    });
-    status
+    // SAFETY: the caller vouches for the pointer after a success.
+    process.managed.around_allocation(bytes, || in_call(native), || unsafe { *pointer }).unwrap_or(OUT_OF_MEMORY)
 }

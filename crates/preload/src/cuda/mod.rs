@@ -4,7 +4,7 @@ mod capture;
 mod contexts;
 mod lookup;
 mod managed;
-mod meter;
+pub mod meter;
 mod streams;
 mod work;
 

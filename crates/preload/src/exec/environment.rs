@@ -2,17 +2,16 @@
 //!
 //! This runs between `vfork` and `exec` and in signal handlers, so it takes no lock and does not call `malloc`.
 
-use std::ffi::{CStr, CString, OsStr, OsString, c_char};
+use std::ffi::{CStr, CString, OsString, c_char};
 use std::mem::MaybeUninit;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::path::Path;
 use std::sync::LazyLock;
 
 use gpuslice_ledger::setting::{self, PRELOAD_FILE, PRELOAD_VARIABLE, preloaded};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::guest::say;
+use crate::guest::{own_path, say};
 use crate::placement::PLACEMENT;
 
 pub type Strings = *const *const c_char;
@@ -36,6 +35,7 @@ impl Heritage {
         let list = setting::variable(setting::KEEP).unwrap_or_default().to_string_lossy().into_owned();
         let kept = || list.split(',').map(str::trim).filter(|name| !name.is_empty() && !name.contains('='));
         let mut names: Vec<&str> = kept().chain(setting.names()).chain([setting::KEEP, setting::DIR]).collect();
+        names.extend(crate::hip::confining_variables().map(|name| -> &str { name }));
         names.retain(|&name| name != PRELOAD_VARIABLE);
         names.sort_unstable();
         names.dedup();
@@ -44,12 +44,7 @@ impl Heritage {
             Some((CString::new(text).ok()?, name.len() + 1))
         };
         let variables = names.into_iter().filter_map(entry).collect();
-        // SAFETY: `Dl_info` is plain data. The address is in this library, so `dladdr` sets its file name.
-        let loaded_as = unsafe {
-            let mut info: libc::Dl_info = std::mem::zeroed();
-            (libc::dladdr(PRELOAD.as_ptr().cast(), &mut info) != 0).then(|| CStr::from_ptr(info.dli_fname))?
-        };
-        let library = std::path::absolute(Path::new(OsStr::from_bytes(loaded_as.to_bytes()))).ok()?;
+        let library = own_path()?;
         let complaint = format!(
             "gpuslice: {library:?} is gone or unreadable, so a child would run without its limits; start the slice \
              again, as the user that the child runs as\n"

@@ -1,5 +1,6 @@
 //! Stands in for HAMi-core in a pod that HAMi's device plugin has set up. Nothing else knows of HAMi.
 
+pub mod amd;
 mod region;
 mod variables;
 
@@ -32,31 +33,34 @@ struct Pod {
     indexes: Mutex<BTreeMap<Uuid, u64>>,
 }
 
+/// The slice of all processes that name the shared cache at `path`, whose identity is `cache`.
+fn slice_of(path: &str, cache: io::Result<u64>, cards: &[Limits], flags: Flags) -> Result<Slice, Error> {
+    let cache = cache.map_err(|cause| Error::Malformed {
+        what: "the shared cache".into(),
+        text: path.into(),
+        problem: format!("cannot be used: {cause}; name a file that this pod can write"),
+    })?;
+    // These hold until a card has been told from the others.
+    let limits = Limits {
+        memory: cards.iter().filter_map(|card| card.memory).min_by_key(|quota| quota.bytes(u64::MAX)),
+        compute: cards.iter().filter_map(|card| card.compute).min(),
+    };
+    let folder = Folder::from_variable().unwrap_or_else(Folder::common);
+    let terms = Terms { limits, flags: flags | Flags::SCHEDULED | Flags::METERED, ..Terms::default() };
+    Slice::open_or_create(&folder, &format!("hami-{cache:x}").parse()?, &terms)
+}
+
 impl placement::Variables for Variables {
     fn names(&self) -> Vec<&str> {
         self.all_names().collect()
     }
 
-    /// All processes that name the same region are one slice.
     fn enter(&self) -> Result<(Box<dyn placement::Pod>, Slice), Error> {
         let settings = self.settings()?;
-        let region = Region::open_or_create(settings.region.as_ref(), settings.priority, &settings.cards)
-            .and_then(|it| identity(it.0));
-        let region = region.map_err(|cause| Error::Malformed {
-            what: "the shared cache".into(),
-            text: settings.region.clone(),
-            problem: format!("cannot be used: {cause}; name a file that this pod can write"),
-        })?;
-        // These hold until a card has been told from the others.
-        let limits = Limits {
-            memory: settings.cards.iter().filter_map(|card| card.memory).min_by_key(|quota| quota.bytes(u64::MAX)),
-            compute: settings.cards.iter().filter_map(|card| card.compute).min(),
-        };
-        let mut flags = Flags::SCHEDULED | Flags::METERED;
+        let region = Region::open_or_create(settings.region.as_ref(), settings.priority, &settings.cards);
+        let mut flags = Flags::empty();
         flags.set(Flags::HIGH_PRIORITY, settings.priority < USUAL_PRIORITY);
-        let folder = Folder::from_variable().unwrap_or_else(Folder::common);
-        let terms = Terms { limits, flags, ..Terms::default() };
-        let slice = Slice::open_or_create(&folder, &format!("hami-{region:x}").parse()?, &terms)?;
+        let slice = slice_of(&settings.region, region.and_then(|it| identity(it.0)), &settings.cards, flags)?;
         Ok((Box::new(Pod { settings, indexes: Mutex::default() }), slice))
     }
 }

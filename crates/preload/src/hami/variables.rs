@@ -1,5 +1,7 @@
 //! HAMi-core's variables. What it would misread in silence gets its plain meaning, or is refused.
 
+use std::ffi::OsString;
+
 use gpuslice_ledger::{Error, Limits, MAX_CARDS, Quota, Share};
 
 const MEMORY: &str = "CUDA_DEVICE_MEMORY_LIMIT";
@@ -40,8 +42,8 @@ fn c_integer(text: &str) -> Option<u64> {
 }
 
 /// A bare number is bytes, and zero is no limit.
-fn quota(text: &str) -> Result<Option<Quota>, Error> {
-    let unit = ['k', 'm', 'g'].iter().position(|&unit| text.to_ascii_lowercase().ends_with(unit));
+pub fn quota(text: &str) -> Result<Option<Quota>, Error> {
+    let unit = ['k', 'm', 'g', 't'].iter().position(|&unit| text.to_ascii_lowercase().ends_with(unit));
     let (digits, power) = unit.map_or((text, 0), |at| (&text[..text.len() - 1], at as u32 + 1));
     match c_integer(digits) {
         Some(0) => Ok(None),
@@ -72,24 +74,28 @@ impl Variables {
     pub fn read() -> Option<Self> {
         let overrides = std::fs::read_to_string(OVERRIDES).unwrap_or_default();
         let overrides = overrides.lines().map_while(|line| line.split_once('=')).map(|(a, b)| (a.into(), b.into()));
-        let all = std::env::vars_os().chain(overrides);
-        let ours = all.filter_map(|(name, value)| {
-            let name = name.to_str().map(str::trim).filter(|&it| is_setting(it))?;
+        let ours = Self::among(std::env::vars_os().chain(overrides), is_setting);
+        let is_pod = ours.all_names().any(marks_a_pod);
+        is_pod.then_some(ours)
+    }
+
+    pub fn among(all: impl Iterator<Item = (OsString, OsString)>, is_wanted: fn(&str) -> bool) -> Self {
+        let wanted = all.filter_map(|(name, value)| {
+            let name = name.to_str().map(str::trim).filter(|&it| is_wanted(it))?;
             Some((name.to_owned(), value.to_string_lossy().trim().to_owned()))
         });
-        let ours: Vec<_> = ours.collect();
-        ours.iter().any(|(name, _)| marks_a_pod(name)).then_some(Self(ours))
+        Self(wanted.collect())
     }
 
     pub fn all_names(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|(name, _)| name.as_str())
     }
 
-    fn get(&self, name: &str) -> Option<&str> {
+    pub fn get(&self, name: &str) -> Option<&str> {
         self.0.iter().rfind(|(found, _)| found == name).map(|(_, value)| value.as_str()).filter(|it| !it.is_empty())
     }
 
-    fn parsed<T>(&self, name: &str, parse: fn(&str) -> Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+    pub fn parsed<T>(&self, name: &str, parse: fn(&str) -> Result<Option<T>, Error>) -> Result<Option<T>, Error> {
         self.get(name).map_or(Ok(None), parse).map_err(|error| error.naming(name))
     }
 

@@ -13,6 +13,7 @@ use gpuslice_driver::cuda::rm::{self, *};
 use gpuslice_driver::{Memory, Uuid, simulated};
 
 use super::Outcome;
+use crate::hip::kfd;
 
 struct Client {
     file: File,
@@ -24,6 +25,8 @@ struct Client {
 pub struct Object {
     client: Arc<Client>,
     pub handle: u32,
+    /// On an AMD machine, device memory is this and no object of the client's.
+    in_kfd: Option<u64>,
 }
 
 pub struct Card {
@@ -70,7 +73,7 @@ impl Client {
         } else {
             send(&self.file, rm::ALLOC, asked, |it| it.status)?;
         }
-        Ok(Object { client: self.clone(), handle })
+        Ok(Object { client: self.clone(), handle, in_kfd: None })
     }
 
     fn control<P>(&self, object: u32, command: u32, mut params: P) -> Outcome<P> {
@@ -92,7 +95,10 @@ impl Drop for Client {
 
 impl Drop for Object {
     fn drop(&mut self) {
-        self.client.free(self.handle);
+        match self.in_kfd {
+            Some(handle) => kfd::free(&self.client.file, handle),
+            None => self.client.free(self.handle),
+        }
     }
 }
 
@@ -143,6 +149,10 @@ impl Card {
     }
 
     pub fn memory(&self) -> Outcome<Memory> {
+        if kfd::is_used() {
+            let free = kfd::available(&self.device.client.file, self.index())?;
+            return Ok(Memory { total: simulated::CARD_BYTES, free });
+        }
         let asked = [3, fb::HEAP_FREE, 0, fb::HEAP_SIZE, 0, fb::TOTAL_RAM, 0];
         let [_, _, free, _, total, ..] =
             self.device.client.control(self.subdevice.handle, control::FB_INFO_V2, asked)?;
@@ -157,6 +167,13 @@ impl Card {
 
     /// An object of a memory class, or of a class that takes no parameters.
     pub fn alloc(&self, class: u32, size: u64) -> Outcome<Object> {
+        if kfd::is_used() && [class::DEVICE_MEMORY, class::CONTEXT_SHARE].contains(&class) {
+            let (client, is_queue) = (self.device.client.clone(), class == class::CONTEXT_SHARE);
+            let handle = kfd::alloc(&client.file, self.index(), if is_queue { kfd::QUEUE_BYTES } else { size })?;
+            let object = Object { client, handle: 0, in_kfd: Some(handle) };
+            return if is_queue { kfd::create_queue(&object.client.file, self.index()) } else { Ok(()) }
+                .map(|()| object);
+        }
         let hidden = class == class::DEVICE_MEMORY && simulated::fault("no-device-files").is_some();
         let class = if hidden { simulated::UNSEEN_MEMORY } else { class };
         self.device.client.alloc(self.device.handle, class, MemoryParams { size, ..Default::default() })
@@ -168,7 +185,7 @@ impl Card {
         let mut import = ImportMany { fd, parent: self.device.handle, count: 1, ..Default::default() };
         import.handles[0] = client.new_handle();
         client.control(client.handle, control::IMPORT_MANY, import)?;
-        let object = Object { client, handle: import.handles[0] };
+        let object = Object { client, handle: import.handles[0], in_kfd: None };
         // SAFETY: the kernel driver has just accepted the descriptor, so it is open.
         let copy = unsafe { BorrowedFd::borrow_raw(fd) }.try_clone_to_owned();
         Ok((object, copy.and_then(|copy| File::from(copy).stream_position()).map_err(|_| INVALID_VALUE)? as u32))
@@ -178,6 +195,6 @@ impl Card {
         let client = self.device.client.clone();
         let (parent, handle) = (self.device.handle, client.new_handle());
         let asked = Dup { client: client.handle, parent, handle, source_client, source_handle, ..Default::default() };
-        send(&client.file, rm::DUP, asked, |it| it.status).map(|_| Object { client, handle })
+        send(&client.file, rm::DUP, asked, |it| it.status).map(|_| Object { client, handle, in_kfd: None })
     }
 }

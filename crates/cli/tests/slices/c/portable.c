@@ -63,14 +63,17 @@ static int obey(const char* line) {
   return obey_vendor(verb, word, a, b, c);
 }
 
-int main(void) {
+static void answer(const char* line) {
+  reply[0] = 0;
+  int status = obey(line);
+  printf("%d%s\n", status == NO_MEMORY ? 2 : status, reply);
+  fflush(stdout);
+}
+
+int main(int count, char** arguments) {
   char line[1024];
   // A test whose program hangs fails instead of hanging too.
   alarm(120);
-  while (fgets(line, sizeof line, stdin)) {
-    reply[0] = 0;
-    int status = obey(line);
-    printf("%d%s\n", status == NO_MEMORY ? 2 : status, reply);
-    fflush(stdout);
-  }
+  for (int at = 1; at < count; at++) answer(arguments[at]);
+  while (count == 1 && fgets(line, sizeof line, stdin)) answer(line);
 }

@@ -15,6 +15,11 @@ macro_rules! sources {
 }
 
 const SOURCES: &[(&str, &str)] = &sources![
+    "hip.h",
+    "first_calls.c",
+    "queue.c",
+    "versions.c",
+    "versions.map",
     "tenant.c",
     "cuda.h",
     "memory.h",
@@ -124,6 +129,7 @@ pub fn portable(vendor: &str) -> PathBuf {
     let (header, library) = match vendor {
         "cuda" => ("portable_cuda", "cuda"),
         "cann" => ("cann", "ascendcl"),
+        "hip" => ("hip", "amdhip64"),
         _ => unreachable!("{vendor}"),
     };
     compile(&format!("portable-{vendor}"), &format!("-DVENDOR=\"{header}.h\" portable.c -Llib/simulator -l{library}"))

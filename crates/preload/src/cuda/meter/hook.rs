@@ -1,4 +1,4 @@
-//! The export of `ioctl`.
+//! Which requests are NVIDIA's, and where their arguments are.
 
 use std::ffi::{c_int, c_ulong, c_void};
 
@@ -6,27 +6,18 @@ use gpuslice_driver::cuda::rm::{self, Argument, Transfer};
 
 use super::Request;
 use crate::cuda::managed::validate_range;
-use crate::guest::{KeptErrno, Next};
+use crate::ioctl::Call;
 use crate::process::Process;
 
-static NEXT: Next = Next::new(c"ioctl");
+#[inline]
+pub fn is_watched(request: c_ulong) -> bool {
+    rm::decode(request).is_some() || request == rm::VALIDATE_MANAGED
+}
 
-/// On both architectures, a variadic pointer travels like a fixed one.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, pointer: *mut c_void) -> c_int {
-    // SAFETY: this is libc's signature, and the arguments are the caller's.
-    let native = || unsafe { NEXT.get::<unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int>()(fd, request, pointer) };
-    if rm::decode(request).is_none() && request != rm::VALIDATE_MANAGED {
-        return native();
-    }
-    let mut errno = KeptErrno::now();
-    let mut result = 0;
-    let mut send = || {
-        drop(KeptErrno(errno.0));
-        result = native();
-        errno.0 = KeptErrno::now().0;
-        result == 0
-    };
+/// # Safety
+/// The first three are the arguments of `call`.
+pub unsafe fn handle(fd: c_int, request: c_ulong, pointer: *mut c_void, call: &mut Call<'_>) {
+    let mut send = || call.send();
     if let Some((mut number, size)) = rm::decode(request).filter(|_| !pointer.is_null())
         && let Some(process) = Process::get()
     {
@@ -43,5 +34,4 @@ unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, pointer: *mut c_void) ->
     } else {
         send();
     }
-    result
 }

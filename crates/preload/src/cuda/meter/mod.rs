@@ -2,7 +2,7 @@
 //! the driver's no-memory status, and lowers the totals in the replies. It sends no request of its own.
 
 mod cards;
-mod hook;
+pub mod hook;
 mod objects;
 mod queries;
 mod sharing;
@@ -18,6 +18,7 @@ use gpuslice_ledger::Refusal;
 use objects::{Id, Objects, Role};
 
 use crate::charge::{Allocation, Charge};
+use crate::checks;
 use crate::guest::{lock, path_of, stop};
 use crate::process::Process;
 
@@ -84,13 +85,9 @@ impl Request<'_> {
             rm::CONTROL if size == size_of::<Control>() => self.control(),
             rm::DUP if size == size_of::<rm::Dup>() => self.duplicate(),
             rm::SHARE if size == size_of::<rm::Share>() => self.share(),
-            rm::ALLOC | rm::FREE | rm::HEAP | rm::CONTROL | rm::DUP | rm::SHARE
-                if self.process.member.note_unseen_memory() =>
-            {
-                stop(format_args!(
-                    "the driver's request {number:#x} has an unknown layout of {size} bytes, so memory cannot be \
-                     metered; update gpuslice"
-                ))
+            rm::ALLOC | rm::FREE | rm::HEAP | rm::CONTROL | rm::DUP | rm::SHARE => {
+                checks::unknown_layout(&self.process.member, number, size);
+                (self.send)();
             }
             _ if !(self.send)() => {}
             rm::EXPORT_DMA_BUF => self.exported_dma_buf(),
@@ -110,8 +107,7 @@ impl Request<'_> {
         };
         meter.descriptors.forget_closed();
         Charge::reserve(member, card, bytes).map(Some).inspect_err(|_| {
-            let alone = member.room(card).is_some_and(|room| member.own_use(card).saturating_add(bytes) > room.quota);
-            meter.lone_overflows.fetch_add(alone.into(), Relaxed);
+            meter.lone_overflows.fetch_add(checks::overflows_alone(member, card, bytes).into(), Relaxed);
         })
     }
 

@@ -1,0 +1,160 @@
+//! The types, constants and calls of HIP that gpuslice uses. They are the same in ROCm 6 and 7.
+
+use std::ffi::c_void;
+
+pub type Status = i32;
+pub const SUCCESS: Status = 0;
+pub const INVALID_VALUE: Status = 1;
+pub const OUT_OF_MEMORY: Status = 2;
+pub const NO_DEVICE: Status = 100;
+pub const INVALID_DEVICE: Status = 101;
+pub const NOT_FOUND: Status = 500;
+pub const NOT_READY: Status = 600;
+
+/// Any opaque object of the runtime: a stream, event, module, function, graph, pool or array.
+pub type Handle = usize;
+pub type DevicePointer = u64;
+pub type Ordinal = i32;
+
+/// That of the thread's current device.
+pub const NULL_STREAM: Handle = 0;
+/// Another name for [`NULL_STREAM`], which not every call takes.
+pub const LEGACY_STREAM: Handle = 1;
+pub const PER_THREAD_STREAM: Handle = 2;
+pub const EVENT_DISABLE_TIMING: u32 = 2;
+/// Recording the event flushes no caches.
+pub const EVENT_DISABLE_SYSTEM_FENCE: u32 = 0x2000_0000;
+pub const ATTACH_GLOBAL: u32 = 1;
+pub const LOCATION_DEVICE: i32 = 1;
+pub const ATTRIBUTE_INTEGRATED: i32 = 16;
+/// Its value stops at `i32::MAX`.
+pub const ATTRIBUTE_TOTAL_MEMORY: i32 = 84;
+
+/// `dim3`. Calls take it by value, in two registers or on the stack, so no number of words can stand for it.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Dim3 {
+    pub x: u32,
+    pub y: u32,
+    pub z: u32,
+}
+
+/// `hipExtent`. By value it goes on the stack on x86-64, and behind a pointer on aarch64.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub width: usize,
+    pub height: usize,
+    pub depth: usize,
+}
+
+/// `hipPitchedPtr`, which travels like an [`Extent`].
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Pitched {
+    pub pointer: DevicePointer,
+    pub pitch: usize,
+    pub width: usize,
+    pub height: usize,
+}
+
+/// The first fields of `hipDeviceProp_tR0000`, the layout of ROCm 5.
+#[repr(C)]
+pub struct OldProperties {
+    pub name: [u8; 256],
+    pub total: u64,
+}
+
+/// The first fields of `hipDeviceProp_tR0600`.
+#[repr(C)]
+pub struct Properties {
+    pub name: [u8; 256],
+    pub uuid: [u8; 16],
+    pub luid: [u8; 8],
+    pub luid_mask: u32,
+    pub total: u64,
+}
+
+/// The first fields of `hipMemAllocationProp`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct AllocationProperties {
+    pub kind: i32,
+    pub handle_kind: i32,
+    pub location_kind: i32,
+    pub device: Ordinal,
+}
+
+/// `hipPointerAttribute_t`.
+#[repr(C)]
+#[derive(Default)]
+pub struct PointerAttributes {
+    pub kind: i32,
+    pub device: Ordinal,
+    pub device_pointer: u64,
+    pub host_pointer: u64,
+    pub is_managed: i32,
+    pub flags: u32,
+}
+
+/// The first fields of `HIP_LAUNCH_CONFIG`, and of `hipLaunchConfig_t`, whose `shared_bytes` fills the padding too.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct LaunchConfig {
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub shared_bytes: u32,
+    pub stream: Handle,
+}
+
+/// `hipLaunchParams`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct LaunchParams {
+    pub function: Handle,
+    pub grid: Dim3,
+    pub block: Dim3,
+    pub arguments: *mut *mut c_void,
+    pub shared_bytes: usize,
+    pub stream: Handle,
+}
+
+/// `hipFunctionLaunchParams`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ModuleLaunchParams {
+    pub function: Handle,
+    pub config: LaunchConfig,
+    pub arguments: *mut *mut c_void,
+}
+
+/// Passes the table of typed calls to the macro `$then`.
+#[macro_export]
+macro_rules! hip_calls {
+    ($then:ident) => {
+        $then! {
+            hipGetDevice(device: *mut Ordinal);
+            hipSetDevice(device: Ordinal);
+            hipDeviceGetAttribute(value: *mut i32, attribute: i32, device: Ordinal);
+            hipDeviceGetPCIBusId(text: *mut c_char, capacity: i32, device: Ordinal);
+            hipDeviceSynchronize();
+            hipMemGetInfo(free: *mut u64, total: *mut u64);
+            hipMalloc(pointer: *mut DevicePointer, bytes: usize);
+            hipMallocAsync(pointer: *mut DevicePointer, bytes: usize, stream: Handle);
+            hipMallocManaged(pointer: *mut DevicePointer, bytes: usize, flags: u32);
+            hipFree(pointer: DevicePointer);
+            hipPointerGetAttributes(attributes: *mut PointerAttributes, pointer: DevicePointer);
+            hipMemcpyDtoDAsync(to: DevicePointer, from: DevicePointer, bytes: usize, stream: Handle);
+            hipStreamGetDevice(stream: Handle, device: *mut Ordinal);
+            hipStreamQuery(stream: Handle);
+            hipStreamIsCapturing(stream: Handle, capturing: *mut i32);
+            hipThreadExchangeStreamCaptureMode(mode: *mut i32);
+            hipEventCreateWithFlags(event: *mut Handle, flags: u32);
+            hipEventRecord(event: Handle, stream: Handle);
+            hipEventQuery(event: Handle);
+            hipEventSynchronize(event: Handle);
+            hipEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
+            hipEventDestroy(event: Handle);
+        }
+    };
+}

@@ -1,0 +1,36 @@
+//! AMD: the HIP runtime, and KFD, the kernel driver below it.
+
+pub mod abi;
+mod device;
+pub mod kfd;
+mod monitor;
+pub mod topology;
+pub mod visibility;
+mod work;
+
+use std::ffi::{CStr, c_char};
+
+use abi::*;
+
+use crate::{Route, Vendor};
+
+crate::hip_calls!(bind);
+
+/// A card's number is KFD's `gpu_id`.
+pub static VENDOR: Vendor = Vendor {
+    name: "hip",
+    maker: "AMD",
+    tool: "amd-smi",
+    numbered: Some("AMD"),
+    device_files: "renderD",
+    reserve: 0,
+    routes: &[Route::Plain, Route::StreamOrdered, Route::Managed],
+    monitor: || Ok(Box::new(monitor::Sysfs::open()?)),
+    open: || Ok(Box::new(device::HipDevice::open()?)),
+    visible: |machine, _| visibility::visible(machine),
+    showing: visibility::showing,
+};
+
+pub const LIBRARY: &str = "libamdhip64.so";
+/// The names that programs know it by.
+pub const LIBRARIES: [&CStr; 4] = [c"libamdhip64.so.7", c"libamdhip64.so.6", c"libamdhip64.so.5", c"libamdhip64.so"];

@@ -1,0 +1,40 @@
+//! Lookups among the exports.
+
+use std::ffi::{CStr, c_char, c_void};
+
+use gpuslice_driver::hip::abi::*;
+
+use super::{Null, devices, memory, streams, work};
+use crate::cuda::Outcome;
+use crate::ffi::{In, Out};
+
+calls! {
+    hipGetProcAddress hipGetProcAddress_spt(
+        name: In<c_char>, found: Out<*mut c_void>, version: i32, flags: u64, why: Out<i32>
+    ) => |null| look_up(&name.text()?, version, null, &found, &why);
+    hipGetDriverEntryPoint hipGetDriverEntryPoint_spt(
+        name: In<c_char>, found: Out<*mut c_void>, flags: u64, why: Out<i32>
+    ) => |null| look_up(&name.text()?, 700, null, &found, &why);
+}
+
+fn look_up(name: &str, version: i32, null: Null, found: &Out<*mut c_void>, why: &Out<i32>) -> Outcome {
+    let all = [EXPORTS, devices::EXPORTS, memory::EXPORTS, streams::EXPORTS, work::EXPORTS].concat();
+    let endings = [if version >= 600 { "R0600" } else { "" }, if null.0 == PER_THREAD_STREAM { "_spt" } else { "" }];
+    let mut names = endings.into_iter().filter(|it| !it.is_empty()).chain([""]).map(|it| format!("{name}{it}"));
+    let address = names.find_map(|wanted| all.iter().find(|(name, _)| *name == wanted).map(|&(_, address)| address));
+    let _ = why.set(address.is_none().into());
+    found.set(address.ok_or(INVALID_VALUE)?)
+}
+
+/// What the loader would put in this library's own table for `name`.
+///
+/// # Safety
+/// `F` is the function pointer type of `name`.
+pub unsafe fn global<F: Copy>(name: &CStr, own: F) -> F {
+    // SAFETY: this is the handle of the program, and the caller vouches for the type.
+    unsafe {
+        let found = libc::dlsym(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY), name.as_ptr());
+        libc::dlerror();
+        if found.is_null() { own } else { std::mem::transmute_copy(&found) }
+    }
+}

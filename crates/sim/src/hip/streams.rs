@@ -1,0 +1,63 @@
+//! Streams, events and capture.
+
+use gpuslice_driver::hip::abi::*;
+
+use super::outcome;
+use super::runtime::ask;
+use crate::cuda::api::streams::*;
+use crate::ffi::Out;
+
+calls! {
+    hipStreamCreate(stream: Out<Handle>) => |_| cuda!(streams::cuStreamCreate(stream, 0));
+    hipStreamCreateWithFlags hipStreamCreateWithPriority(stream: Out<Handle>, flags: u32) => |_| {
+        cuda!(streams::cuStreamCreate(stream, flags))
+    };
+    hipStreamDestroy(stream: Handle) => |_| cuda!(streams::cuStreamDestroy_v2(stream));
+    hipStreamGetDevice(stream: Handle, device: Out<Ordinal>) => |_| {
+        device.set(ask(|call| call.stream(stream).map(|it| call.contexts[&call.engine.streams[&it].context].device))?)
+    };
+    hipStreamQuery hipStreamQuery_spt(stream: Handle) => |null| on(null.unless(stream), cuStreamQuery);
+    hipStreamSynchronize hipStreamSynchronize_spt(stream: Handle) => |null| {
+        on(null.unless(stream), cuStreamSynchronize)
+    };
+    hipStreamWaitEvent hipStreamWaitEvent_spt(stream: Handle, event: Handle, flags: u32) => |null| {
+        cuda!(streams::cuStreamWaitEvent(null.unless(stream), event, flags))
+    };
+
+    hipEventCreate hipEventCreateWithFlags(event: Out<Handle>) => |_| cuda!(streams::cuEventCreate(event, 0));
+    hipEventDestroy(event: Handle) => |_| on(event, cuEventDestroy_v2);
+    hipEventRecord hipEventRecord_spt(event: Handle, stream: Handle) => |null| {
+        cuda!(streams::cuEventRecord(event, null.unless(stream)))
+    };
+    hipEventQuery(event: Handle) => |_| on(event, cuEventQuery);
+    hipEventSynchronize(event: Handle) => |_| on(event, cuEventSynchronize);
+    hipEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) => |_| {
+        cuda!(streams::cuEventElapsedTime(milliseconds, start, end))
+    };
+
+    hipStreamBeginCapture hipStreamBeginCapture_spt(stream: Handle, mode: i32) => |null| {
+        cuda!(streams::cuStreamBeginCapture_v2(null.unless(stream), mode))
+    };
+    hipStreamEndCapture hipStreamEndCapture_spt(stream: Handle, graph: Out<Handle>) => |null| {
+        cuda!(streams::cuStreamEndCapture(null.unless(stream), graph))
+    };
+    hipStreamIsCapturing hipStreamIsCapturing_spt(stream: Handle, status: Out<i32>) => |null| {
+        bind_for(null.unless(stream))?;
+        // SAFETY: the output is the caller's.
+        outcome(unsafe { cuStreamIsCapturing(null.unless(stream), status) })
+    };
+    hipThreadExchangeStreamCaptureMode(mode: Out<i32>) => |_| {
+        // SAFETY: the mode is the caller's.
+        outcome(unsafe { cuThreadExchangeStreamCaptureMode(mode) })
+    };
+}
+
+/// Only a default stream depends on the thread's device. A thread that asks about another must not start using a card.
+fn bind_for(handle: Handle) -> crate::cuda::Outcome {
+    if handle <= PER_THREAD_STREAM { super::runtime::bind_context() } else { Ok(()) }
+}
+
+fn on(handle: Handle, call: unsafe extern "C" fn(Handle) -> Status) -> crate::cuda::Outcome {
+    // SAFETY: the driver checks the handle.
+    bind_for(handle).and_then(|()| outcome(unsafe { call(handle) }))
+}
