@@ -1,6 +1,6 @@
 //! The cap, through each way to put work on a card.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::portable::KERNELS;
 use super::{assert_stops, machine, run, tenant};
@@ -28,11 +28,23 @@ fn a_stream_of_another_device_is_held() {
     let mut tenant = Tenant::start(&mut run(&machine, "--compute 20% --device all"));
     ["open 1", "device 0", "launch kernel 60"].iter().for_each(|command| drop(tenant.must(command)));
     tenant.must("device 1");
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     ["sync", "launch null 0"].iter().for_each(|command| drop(tenant.must(command)));
     std::thread::sleep(Duration::from_millis(10));
     tenant.must("launch null 0");
     assert!(start.elapsed() > Duration::from_millis(140), "{:?}", start.elapsed());
+}
+
+#[test]
+fn a_launch_into_a_capture_is_not_held() {
+    let machine = machine();
+    let mut tenant = tenant(&machine, "--compute 1%");
+    // This is paid for after ten seconds.
+    ["launch kernel 100", "sync"].iter().for_each(|command| drop(tenant.must(command)));
+    std::thread::sleep(Duration::from_millis(10));
+    let start = Instant::now();
+    tenant.must("launch capture 1");
+    assert!(start.elapsed() < Duration::from_secs(3), "{:?}", start.elapsed());
 }
 
 #[test]

@@ -35,7 +35,7 @@ int hipMemset3DAsync(pitched, int, extent, u64), hipStreamCreateWithFlags(u64*, 
 int hipStreamBeginCapture(u64, int), hipStreamEndCapture(u64, u64*), hipGraphLaunch(u64, u64);
 int hipGraphInstantiateWithFlags(u64*, u64, u64);
 
-static u64 spin, increment, stream, scratch;
+static u64 spin, increment, stream, scratch, captured;
 
 static int card_count(int* count) { return hipGetDeviceCount(count); }
 static int query(u64* free, u64* total) { return hipMemGetInfo(free, total); }
@@ -90,14 +90,13 @@ static int allocate(const char* route, u64* pointer, u64 bytes) {
 }
 
 // The capture stays open for long enough to be disturbed.
-static int replay(u64 function, dim3 grid, dim3 block, void** arguments) {
-  u64 graph, ready;
+static int capture(u64 function, dim3 grid, dim3 block, void** arguments) {
+  u64 graph;
   TRY(hipStreamBeginCapture(stream, 0));
   TRY(hipLaunchKernel(function, grid, block, arguments, 0, stream));
   usleep(5000);
   TRY(hipStreamEndCapture(stream, &graph));
-  TRY(hipGraphInstantiateWithFlags(&ready, graph, 0));
-  return hipGraphLaunch(ready, stream);
+  return hipGraphInstantiateWithFlags(&captured, graph, 0);
 }
 
 // Each way runs 2 * 3 * 5 blocks of 7 * 11 * 13 threads.
@@ -117,7 +116,8 @@ static int start(const char* how, u64 function, u64 argument) {
   if (IS(how, "config")) return hipLaunchKernelExC(&(config){grid, block, 0, stream}, function, arguments);
   if (IS(how, "multi")) return hipExtLaunchMultiKernelMultiDevice(&(launch_params){function, grid, block, arguments, 0, stream}, 1, 0);
   if (IS(how, "pointer")) return hipConfigureCall(grid, block, 0, stream) ?: hipSetupArgument(&argument, 8, 0) ?: hipLaunchByPtr(function);
-  if (IS(how, "graph")) return replay(function, grid, block, arguments);
+  if (IS(how, "capture")) return capture(function, grid, block, arguments);
+  if (IS(how, "graph")) return capture(function, grid, block, arguments) ?: hipGraphLaunch(captured, stream);
   if (IS(how, "copy")) return hipMemcpyDtoDAsync(scratch + 8, scratch, 8, stream);
   if (IS(how, "fill")) return hipMemset3DAsync((pitched){scratch, 4, 4, 2}, 1, (extent){3, 1, 2}, stream);
   if (IS(how, "dlsym")) found = dlsym(dlopen("libamdhip64.so.7", RTLD_LAZY), "hipLaunchKernel");
