@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 
 use gpuslice_ledger::setting::{self, PRELOAD_VARIABLE};
 
+use crate::exec::own_environment;
 use crate::guest::{own_path, stop};
 
 const AUDIT_VARIABLE: &str = "LD_AUDIT";
@@ -51,8 +52,9 @@ fn restart() -> io::Result<std::convert::Infallible> {
     let (program, line) = (CString::new(program()?.into_os_string().into_vec())?, std::fs::read("/proc/self/cmdline")?);
     let words = line.split_inclusive(|&byte| byte == 0).filter_map(|word| CStr::from_bytes_with_nul(word).ok());
     let arguments: Vec<_> = words.map(CStr::as_ptr).chain([std::ptr::null()]).collect();
-    // SAFETY: the arguments are C strings, and end with null. Unlike `Command`, this leaves the signals as they are.
-    unsafe { libc::execv(program.as_ptr(), arguments.as_ptr()) };
+    // SAFETY: the arguments are C strings, and end with null. `Command` would reset the signals, and libc's functions
+    // would lead to our hooks, which look at the program.
+    unsafe { libc::syscall(libc::SYS_execve, program.as_ptr(), arguments.as_ptr(), own_environment()) };
     Err(io::Error::last_os_error())
 }
 

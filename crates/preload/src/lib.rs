@@ -30,6 +30,10 @@ mod vnpu;
 static ON_LOAD: extern "C" fn() = {
     extern "C" fn on_load() {
         let _errno = guest::KeptErrno::now();
+        // An auditor is started before the program is linked, and an old loader crashes if that is looked at.
+        if link_map::is_apart() {
+            return;
+        }
         exec::prepare();
         placement::stay_in_slice();
     }

@@ -19,14 +19,26 @@ struct Object {
     previous: *const Object,
 }
 
-/// Before glibc 2.34 the loader's functions are in `libdl`. Both are loaded with the program, and never leave.
-pub fn find_in_libc(name: &CStr) -> Option<*mut c_void> {
+fn own() -> Option<&'static Object> {
     const LINK_MAP: i32 = 2;
-    // SAFETY: `Dl_info` is plain data. The address is in this library, whose entry is in the loader's list.
+    let mut own: *const Object = std::ptr::null();
+    // SAFETY: `Dl_info` is plain data. The address is in this library, whose entry lasts as long as its code does.
     unsafe {
-        let mut own: *const Object = std::ptr::null();
         libc::dladdr1(find_in_libc as *const c_void, &mut std::mem::zeroed(), (&raw mut own).cast(), LINK_MAP);
-        let first = std::iter::successors(own.as_ref(), |object| object.previous.as_ref()).last();
+        own.as_ref()
+    }
+}
+
+/// Whether this library heads a list of its own, as an auditor does, and not the program's.
+pub fn is_apart() -> bool {
+    own().is_some_and(|own| own.previous.is_null())
+}
+
+/// Before glibc 2.34 the loader's functions are in `libdl`.
+pub fn find_in_libc(name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the list is walked only as far as the libraries that were loaded with the program, and those never leave.
+    unsafe {
+        let first = std::iter::successors(own(), |object| object.previous.as_ref()).last();
         let mut all = std::iter::successors(first, |object| object.next.as_ref());
         all.find_map(|object| object.is_libc().then(|| object.find(name))?)
     }

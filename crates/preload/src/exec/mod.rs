@@ -14,7 +14,7 @@ unsafe extern "C" {
     static mut environ: Strings;
 }
 
-fn own_environment() -> Strings {
+pub fn own_environment() -> Strings {
     // SAFETY: a plain read, as libc's own functions make.
     unsafe { environ }
 }

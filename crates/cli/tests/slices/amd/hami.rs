@@ -16,7 +16,7 @@ fn in_pod(machine: &Machine, program: impl AsRef<OsStr>, variables: &[(&str, &st
 }
 
 /// With the library where the plugin puts its own.
-fn audited(machine: &Machine, program: impl AsRef<OsStr>) -> Command {
+pub fn audited(machine: &Machine, program: impl AsRef<OsStr>) -> Command {
     let mut command = machine.bare(program);
     command.env("LD_AUDIT", build::libraries().join("libgpuslice_preload.so"));
     command.env(LIMIT, "1024m").env(CACHE, machine.path().join("cache"));
@@ -82,12 +82,8 @@ fn a_login_with_no_variables_gets_the_containers_limit_cards_and_mask() {
 }
 
 #[test]
-fn the_library_enforces_from_ld_audit() {
+fn a_script_under_ld_audit_keeps_its_arguments_and_its_children_are_limited() {
     let machine = machine();
-    let mut tenant = Tenant::open(&mut audited(&machine, program()));
-    assert_eq!((tenant.must("info")[1], tenant.status("take plain 1024")), (GIB, OUT_OF_MEMORY));
-    assert_eq!(std::fs::read_to_string(format!("/proc/{}/comm", tenant.pid())).unwrap(), "portable-hip\n");
-
     let script = machine.path().join("script");
     // Written by a child, since a file that another test's fork has open for writing cannot be run.
     let text = "#!/bin/sh\necho \"$0|$1|$2|$3|$LD_AUDIT\"; exec \"$3\" 'take plain 1024'";

@@ -1,8 +1,9 @@
 //! What depends on the processor or on the loader.
 
+use super::hami::audited;
 use super::{machine, program};
 use crate::any_card::compute::assert_held;
-use crate::support::{Tenant, build, stdout};
+use crate::support::{GIB, OUT_OF_MEMORY, Tenant, build, platform, stdout};
 
 /// The ways of `hip.h` to launch a kernel.
 pub const KERNELS: [&str; 16] = [
@@ -47,4 +48,16 @@ fn symbols_with_versions_reach_the_hooks() {
     assert_eq!(bare.matches("libamdhip64.so.5, gives 7, error 0").count(), 4, "{bare}");
     let hooked = bare.replace("libamdhip64.so.5, gives 7", "libgpuslice_preload.so, gives 7");
     assert_eq!(stdout(&mut machine.preloaded(&program, &[("GPUSLICE_COMPUTE", "20%")])), hooked);
+}
+
+#[test]
+fn the_library_enforces_from_ld_audit() {
+    // An emulator cannot start the program again.
+    if !platform::is_this_processor() {
+        return;
+    }
+    let machine = machine();
+    let mut tenant = Tenant::open(&mut audited(&machine, program()));
+    assert_eq!((tenant.must("info")[1], tenant.status("take plain 1024")), (GIB, OUT_OF_MEMORY));
+    assert_eq!(std::fs::read_to_string(format!("/proc/{}/comm", tenant.pid())).unwrap(), "portable-hip\n");
 }
