@@ -16,6 +16,7 @@ mod amd;
 mod ascend {
     mod memory;
     mod pods;
+    mod queries;
     mod work;
 }
 mod bad_input;

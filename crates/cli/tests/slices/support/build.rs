@@ -25,6 +25,9 @@ const SOURCES: &[(&str, &str)] = &sources![
     "memory.h",
     "work.h",
     "children.h",
+    "asker.c",
+    "recorded_runtime.c",
+    "recorded_runtime.h",
     "launcher.c",
     "lazy.c",
     "lookups.c",
@@ -100,6 +103,7 @@ pub fn compile(output: &str, arguments: &str) -> PathBuf {
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     let (path, _turn) = (FOLDER.join(output), ONE_AT_A_TIME.lock());
     make_once(&path, |draft| {
+        fs::create_dir_all(draft.parent().unwrap()).unwrap();
         let mut compiler = platform::compiler();
         compiler.current_dir(&*FOLDER).args(["-std=gnu11", "-Wall", "-Werror", "-pthread", "-o"]).arg(draft);
         stdout(compiler.args(arguments.split_whitespace()).args(["-ldl", "-lrt", "-Wl,-rpath,$ORIGIN"]));
