@@ -4,6 +4,7 @@ use std::process::Command;
 
 use crate::any_card::compute::assert_held;
 use crate::support::{GIB, Machine, OUT_OF_MEMORY, Tenant, build, has_tool, platform, stdout};
+use crate::vendors::Site;
 
 const QUOTA: (&str, &str) = ("GPUSLICE_MEMORY", "1GiB");
 
@@ -24,6 +25,14 @@ fn the_library_loads_and_holds_a_quota_and_a_cap() {
         second.must("launch kernel 0");
         assert_held(&mut second, "kernel", None, "kernel");
     }
+}
+
+#[test]
+fn an_ascend_program_is_refused_at_its_quota() {
+    let site = Site::of("cann");
+    let mut tenant = Tenant::open(&mut site.preloaded(&[QUOTA]));
+    tenant.must("take plain 600");
+    assert_eq!(tenant.status("take plain 600"), OUT_OF_MEMORY);
 }
 
 #[test]
