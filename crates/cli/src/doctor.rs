@@ -2,13 +2,13 @@
 
 use std::io::{self, Write};
 
-use gpuslice_driver::{Card, Route, Vendor, label};
+use gpuslice_driver::{Card, Route, Vendor, cuda, label};
 use gpuslice_ledger::{Board, Bytes, Folder};
 
 use crate::failure::{Failure, Outcome};
 use crate::simulate;
 use crate::trial::{self, Report};
-use crate::{cards, inventory, libraries};
+use crate::{cards, inventory, libraries, text};
 
 const QUOTA: Bytes = Bytes(1 << 30);
 const SHARE: f64 = 25.0;
@@ -46,17 +46,42 @@ pub fn doctor(options: &Options) -> Outcome {
     options.simulate.enter()?;
     let mut findings = Findings::default();
     let shown = |path: std::path::PathBuf| format!("{path:?}");
+    findings.note("gpuslice", Ok(platform()))?;
     findings.note("state folder", state_folder().map(shown))?;
     findings.note("preload library", libraries::unpack_preload().map(shown))?;
     let chosen = inventory::query().and_then(|all| cards::choose(&all, options.device.as_deref()));
     match chosen {
-        Ok(cards) => cards.iter().try_for_each(|card| examine(card, &mut findings))?,
+        Ok(cards) => {
+            let vendor = Vendor::of(cards[0].uuid);
+            findings.note("driver", Ok(format!("{}, {}", vendor.maker, driver_version(vendor))))?;
+            cards.iter().try_for_each(|card| examine(card, &mut findings))?;
+            if *vendor != cuda::VENDOR && !simulate::is_active() {
+                let maker = vendor.maker;
+                writeln!(
+                    io::stdout(),
+                    "{maker} support is tested on the simulator only, so please send us this report."
+                )?;
+            }
+        }
         Err(failure) => findings.note("card", Err(failure))?,
     }
     match findings.failed {
         0 => Ok(writeln!(io::stdout(), "Memory quotas and compute caps hold here.")?),
         count => Err(Failure::unenforceable(format!("{count} of the checks failed; each says why above"))),
     }
+}
+
+/// What whoever reads the report has to know of the machine.
+fn platform() -> String {
+    let system = rustix::system::uname();
+    let [kernel, machine] = [system.release(), system.machine()].map(|text| text.to_string_lossy());
+    format!("{} on Linux {kernel}, {machine}", env!("CARGO_PKG_VERSION"))
+}
+
+fn driver_version(vendor: &Vendor) -> String {
+    let told =
+        if simulate::is_active() { Ok("simulated".into()) } else { std::fs::read_to_string(vendor.version_file) };
+    text::printable(told.unwrap_or_default().lines().next().unwrap_or("of an unknown version"))
 }
 
 fn state_folder() -> Outcome<std::path::PathBuf> {

@@ -14,6 +14,8 @@ pub struct Vendor {
     pub maker: &'static str,
     /// The vendor's own command that lists the cards.
     pub tool: &'static str,
+    /// A file whose first line tells the driver's version.
+    pub version_file: &'static str,
     /// Where the cards have a number and no UUID: what goes before the number in a card's name.
     pub numbered: Option<&'static str>,
     /// The device files whose coming and going changes the list of cards have this in their paths.

@@ -1,6 +1,6 @@
 //! Manners towards the host program.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+use std::ffi::{CStr, CString, OsStr, c_int, c_void};
 use std::fmt::Display;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::atomic::AtomicPtr;
@@ -104,6 +104,20 @@ pub fn loaded(library: &CStr) -> Option<*mut c_void> {
         libc::dlerror();
         (!handle.is_null()).then_some(handle)
     }
+}
+
+/// The paths of the libraries that the program has loaded.
+pub fn loaded_paths() -> Vec<CString> {
+    unsafe extern "C" fn note(library: *mut libc::dl_phdr_info, _: usize, paths: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a library with a name, and the list that it was given.
+        let (path, paths) = unsafe { (CStr::from_ptr((*library).dlpi_name), &mut *paths.cast::<Vec<CString>>()) };
+        paths.extend((!path.is_empty()).then(|| path.into()));
+        0
+    }
+    let mut paths = Vec::<CString>::new();
+    // SAFETY: the list outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(note), (&raw mut paths).cast()) };
+    paths
 }
 
 /// AddressSanitizer refuses to start behind another preloaded library, in case that one replaces `malloc`. We do not.

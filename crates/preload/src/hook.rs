@@ -1,14 +1,14 @@
 //! What a hook is, and how it finds the vendor's library behind it.
 
 use std::cell::Cell;
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::dlsym;
-use crate::guest::loaded;
+use crate::guest::{loaded, loaded_paths};
 
 static LIBRARIES: &[&Library] =
     &[&crate::cuda::LIBRARY, &crate::cann::LIBRARY, &crate::cann::ACL, &crate::cann::DCMI, &crate::hip::LIBRARY];
@@ -55,6 +55,8 @@ macro_rules! hooks {
 pub struct Library {
     /// The names that it may be loaded under.
     names: &'static [&'static CStr],
+    /// A symbol that tells it from another library of the same name.
+    mark: Option<&'static CStr>,
     /// A quick test that rules out most other symbols.
     may_export: fn(&[u8]) -> bool,
     hooks: &'static [&'static &'static [&'static Hook]],
@@ -67,7 +69,19 @@ impl Library {
         may_export: fn(&[u8]) -> bool,
         hooks: &'static [&'static &'static [&'static Hook]],
     ) -> Self {
-        Self { names, may_export, hooks, handle: AtomicPtr::new(null_mut()) }
+        Self { names, mark: None, may_export, hooks, handle: AtomicPtr::new(null_mut()) }
+    }
+
+    pub const fn marked_by(self, symbol: &'static CStr) -> Self {
+        Self { mark: Some(symbol), ..self }
+    }
+
+    /// A wheel that brings a library along puts a digest in its name, as in `libamdhip64-0123abcd.so.6`.
+    fn renamed(&self) -> Option<*mut c_void> {
+        let stem = [self.names[0].to_bytes().split(|&byte| byte == b'.').next()?, b"-"].concat();
+        let file_name_fits =
+            |path: &CStr| path.to_bytes().rsplit(|&byte| byte == b'/').next().is_some_and(|it| it.starts_with(&stem));
+        loaded(&loaded_paths().into_iter().find(|path| file_name_fits(path))?)
     }
 
     fn hooks(&self) -> impl Iterator<Item = &'static Hook> {
@@ -80,7 +94,8 @@ impl Library {
     fn bind(&self) -> Option<*mut c_void> {
         let known = Some(self.handle.load(Acquire)).filter(|handle| !handle.is_null());
         known.or_else(|| {
-            let handle = self.names.iter().find_map(|name| loaded(name))?;
+            let handle = self.names.iter().find_map(|name| loaded(name)).or_else(|| self.renamed())?;
+            self.mark.is_none_or(|mark| !find(handle, mark).is_null()).then_some(())?;
             self.hooks().for_each(|hook| hook.native.store(find(handle, hook.name), Relaxed));
             self.handle.store(handle, Release);
             Some(handle)
@@ -142,8 +157,19 @@ impl Hook {
     /// Another library's function of this name, which our export hides. Typically it loads the vendor's, and calls on.
     #[cold]
     pub fn stand_in(&self) -> *mut c_void {
-        // SAFETY: `RTLD_NEXT` is a valid handle.
-        self.library.bind().map_or_else(|| unsafe { dlsym::native(libc::RTLD_NEXT, self.name) }, |_| null_mut())
+        if self.library.bind().is_some() {
+            return null_mut();
+        }
+        // `RTLD_NEXT` does not look in libraries that were loaded with `RTLD_LOCAL`, as Python's extensions are.
+        let in_library = |path: CString| {
+            let library = loaded(&path)?;
+            let found = Some(find(library, self.name)).filter(|&found| !found.is_null() && found != self.address());
+            // SAFETY: this balances the opening above.
+            unsafe { libc::dlclose(library) };
+            found
+        };
+        let next = Some(find(libc::RTLD_NEXT, self.name)).filter(|next| !next.is_null());
+        next.or_else(|| loaded_paths().into_iter().find_map(in_library)).unwrap_or_default()
     }
 
     /// Null if the library is not loaded, or lacks this function.

@@ -72,6 +72,8 @@ impl In<c_char> {
 pub unsafe fn as_the_loader_binds<F: Copy>(found: &std::sync::OnceLock<usize>, name: &CStr, own: F) -> F {
     // SAFETY: this is the handle of the program. With `RTLD_DEFAULT`, this library would find itself first.
     let look_up = || unsafe { libc::dlsym(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY), name.as_ptr()) as usize };
+    // SAFETY: this drops the message about a name that the program does not have.
+    let look_up = || (look_up(), unsafe { libc::dlerror() }).0;
     match found.get_or_init(look_up) {
         0 => own,
         // SAFETY: the caller vouches for the type.

@@ -12,6 +12,24 @@ fn a_library_that_stands_in_for_the_driver_still_loads_it() {
 }
 
 #[test]
+fn a_library_that_only_shares_names_with_a_vendors_keeps_its_own_functions() {
+    let library =
+        build::compile("namesake/libruntime.so", "-shared -fPIC -DLIBRARY -Wl,-soname,libruntime.so namesake.c");
+    let machine = Machine::simulated();
+    let mut command = machine.run("--memory 1GiB", build::compile("loader", "namesake.c"));
+    assert_eq!(stdout(command.arg(library).arg("use")), "42\n");
+}
+
+#[test]
+fn a_vendors_library_is_found_under_the_name_that_a_wheel_gives_it() {
+    let machine = Machine::of("hip");
+    let renamed = machine.path().join("libamdhip64-0123abcd.so.6");
+    std::fs::copy(build::libraries().join("simulator/libcuda.so.1"), &renamed).unwrap();
+    let mut command = machine.run("--memory 1GiB", build::compile("loader", "namesake.c"));
+    assert_eq!(stdout(command.arg(renamed).args(["hipMallocManaged", "2GiB"])), format!("{OUT_OF_MEMORY}\n"));
+}
+
+#[test]
 fn a_program_that_uses_no_gpu_gets_no_thread_and_no_driver() {
     let machine = Machine::simulated();
     let facts =

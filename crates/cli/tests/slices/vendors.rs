@@ -176,6 +176,7 @@ fn the_commands_work_on_simulated_cards(site: &Site) {
     };
     let report = stdout(&mut command("doctor --simulate VENDOR"));
     assert!(report.matches("was refused at").count() >= 3 && report.contains("under a cap of 25%\n"), "{report}");
+    assert!(report.contains(env!("CARGO_PKG_VERSION")) && report.contains(", simulated\n"), "{report}");
     let demo = stdout(&mut command("demo --simulate VENDOR --seconds 2"));
     let got = |line: &str| line.split_whitespace().last()?.strip_suffix('%')?.parse::<f64>().ok();
     let got: Vec<_> = demo.lines().filter(|line| line.contains("refused")).filter_map(got).collect();

@@ -43,6 +43,16 @@ pub mod pool {
     pub const HBM: i32 = 1;
 }
 
+/// The calls that `rtGeneralCtrl` stands for, as far as they are work.
+pub mod general {
+    pub const COPY: u32 = 0;
+    pub const FFTS_WITH_FLAG: u32 = 2;
+    pub const FFTS: u32 = 3;
+    pub const STARS: u32 = 6;
+    pub const STARS_WITH_FLAG: u32 = 11;
+    pub const MULTIPLE: u32 = 13;
+}
+
 /// The types of `rtMemGetInfoByType` whose answer is a [`Sizes`].
 pub const TYPES_WITH_SIZES: std::ops::RangeInclusive<u32> = 1..=4;
 /// The total and the free bytes in normal, in huge and in 1 GiB pages.
@@ -163,16 +173,16 @@ macro_rules! cann_calls {
             rtMemPoolMallocAsync(pointer: *mut DevicePointer, bytes: u64, pool: Handle, stream: Handle);
             rtMemPoolFreeAsync(pointer: DevicePointer, stream: Handle);
             rtMemPoolGetAttr(pool: Handle, attribute: i32, value: *mut c_void);
+            rtMemPoolTrimTo(pool: Handle, keep: u64);
             rtMemcpyAsync(to: DevicePointer, room: u64, from: DevicePointer, bytes: u64, kind: i32, stream: Handle);
             rtStreamCreate(stream: *mut Handle, priority: i32);
             rtStreamQuery(stream: Handle);
             rtStreamSynchronize(stream: Handle);
             rtStreamGetCaptureInfo(stream: Handle, status: *mut i32, model: *mut Handle);
-            rtThreadExchangeCaptureMode(mode: *mut i32);
             rtEventCreateWithFlag(event: *mut Handle, flags: u32);
             rtEventCreateExWithFlag(event: *mut Handle, flags: u32);
             rtEventRecord(event: Handle, stream: Handle);
-            rtEventQuery(event: Handle);
+            rtEventQueryStatus(event: Handle, is_done: *mut i32);
             rtEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
             rtEventDestroy(event: Handle);
         }

@@ -1,4 +1,5 @@
 //! The cards of this machine, from DCMI. It has boards with one or more chips, and each chip is a card to us.
+//! From the 950 on, only the `dcmiv2` calls answer, which name a chip by its logical ID.
 
 use std::ffi::CStr;
 use std::path::PathBuf;
@@ -47,7 +48,7 @@ pub struct DdrInfo {
     pub reserved: [u32; 15],
 }
 
-/// `dcmi_chip_info`.
+/// `dcmi_chip_info_v2`, of which the first generation fills in all but the last field.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
 pub struct ChipInfo {
@@ -55,6 +56,7 @@ pub struct ChipInfo {
     pub name: [u8; 32],
     pub version: [u8; 32],
     pub cores: u32,
+    pub npu_name: [u8; 32],
 }
 
 /// `dcmi_proc_mem_info`.
@@ -76,6 +78,23 @@ bind! {
     dcmi_get_device_memory_info_v3(board: i32, chip: i32, info: *mut DdrInfo);
     dcmi_get_device_utilization_rate(board: i32, chip: i32, kind: i32, percent: *mut u32);
     dcmi_get_device_resource_info(board: i32, chip: i32, processes: *mut ProcessInfo, count: *mut i32);
+    dcmiv2_init();
+    dcmiv2_get_device_list(logical: *mut i32, count: *mut i32, room: i32);
+    dcmiv2_get_chip_phy_id_by_dev_id(logical: i32, physical: *mut u32);
+    dcmiv2_get_device_chip_info(logical: i32, info: *mut ChipInfo);
+    dcmiv2_get_device_hbm_info(logical: i32, info: *mut HbmInfo);
+    dcmiv2_get_device_utilization_rate(logical: i32, kind: i32, percent: *mut u32);
+    dcmiv2_get_device_proc_mem_info(logical: i32, processes: *mut ProcessInfo, count: *mut i32);
+}
+
+/// Asks about a chip in the generation of calls that it answers.
+macro_rules! ask {
+    ($api:expr, $chip:expr, $first:ident | $second:ident($($argument:expr),*)) => {
+        match $chip.place {
+            Some((board, number)) => checked!($api, $first(board, number, $($argument),*)),
+            None => checked!($api, $second($chip.logical, $($argument),*)),
+        }
+    };
 }
 
 impl Api {
@@ -88,7 +107,10 @@ impl Api {
     pub fn card(&self, logical: i32) -> Result<crate::Uuid, Error> {
         let mut physical = 0;
         // SAFETY: the output is a live local.
-        unsafe { checked!(self, dcmi_get_device_phyid_from_logicid(logical as u32, &mut physical)) }?;
+        unsafe {
+            checked!(self, dcmi_get_device_phyid_from_logicid(logical as u32, &mut physical))
+                .or_else(|why| checked!(self, dcmiv2_get_chip_phy_id_by_dev_id(logical, &mut physical)).or(Err(why)))
+        }?;
         Ok(VENDOR.card(physical))
     }
 }
@@ -96,11 +118,14 @@ impl Api {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Chip {
     logical: i32,
-    board: i32,
-    number: i32,
+    /// Its board and its number there, where the first generation of calls serves.
+    place: Option<(i32, i32)>,
 }
 
-pub struct Session(Api);
+pub struct Session {
+    api: Api,
+    has_boards: bool,
+}
 
 impl Session {
     pub fn open() -> Result<Self, Error> {
@@ -109,57 +134,74 @@ impl Session {
         // SAFETY: the symbols come from DCMI, which stays loaded. Its start takes no arguments.
         unsafe {
             let api = Api::resolve(load(LIBRARY, paths)?);
-            checked!(api, dcmi_init()).map(|()| Self(api))
+            match checked!(api, dcmi_init()) {
+                Ok(()) => Ok(Self { api, has_boards: true }),
+                Err(why) => checked!(api, dcmiv2_init()).map(|()| Self { api, has_boards: false }).or(Err(why)),
+            }
         }
     }
 
     /// In the order in which the runtime numbers them. In a container, those that it was not given do not answer.
     fn chips(&self) -> Result<Vec<Chip>, Error> {
-        let (mut count, mut boards, mut chips) = (0, [0; MAX_BOARDS], Vec::new());
+        let (mut count, mut list, room) = (0, [0; MAX_BOARDS], MAX_BOARDS as i32);
         // SAFETY: the outputs are live locals, and the array has the length that is passed.
-        unsafe { checked!(self.0, dcmi_get_card_list(&mut count, boards.as_mut_ptr(), MAX_BOARDS as i32)) }?;
-        for &board in boards.iter().take(count as usize) {
-            let mut count = 0;
-            // SAFETY: the output is a live local.
-            unsafe { self.0.dcmi_get_device_num_in_card(board, &mut count) };
-            let chip = |number| Some(Chip { logical: self.0.logical_id(board, number).ok()?, board, number });
-            chips.extend((0..count).filter_map(chip));
-        }
+        unsafe {
+            match self.has_boards {
+                true => checked!(self.api, dcmi_get_card_list(&mut count, list.as_mut_ptr(), room)),
+                false => checked!(self.api, dcmiv2_get_device_list(list.as_mut_ptr(), &mut count, room)),
+            }
+        }?;
+        let chips =
+            |entry| if self.has_boards { self.chips_on(entry) } else { vec![Chip { logical: entry, place: None }] };
+        let mut chips: Vec<_> = list.into_iter().take(count as usize).flat_map(chips).collect();
         chips.sort();
         Ok(chips)
     }
 
-    fn describe(&self, Chip { logical, board, number }: Chip) -> Result<Card, Error> {
-        let (mut chip, mut hbm, mut ddr) = (ChipInfo::default(), HbmInfo::default(), DdrInfo::default());
-        // SAFETY: the outputs are live locals.
-        let (total, used) = unsafe {
-            checked!(self.0, dcmi_get_device_chip_info(board, number, &mut chip))?;
-            if self.0.dcmi_get_device_hbm_info(board, number, &mut hbm) == SUCCESS && hbm.total > 0 {
-                (hbm.total, hbm.used)
-            } else {
-                checked!(self.0, dcmi_get_device_memory_info_v3(board, number, &mut ddr))?;
-                (ddr.total, ddr.total.saturating_sub(ddr.free))
-            }
-        };
-        let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy();
-        let (name, free) = (format!("{} {}", text(&chip.kind), text(&chip.name)), total.saturating_sub(used) * MIB);
-        Ok(Card { uuid: self.0.card(logical)?, name, memory: Memory { total: total * MIB, free }, used: used * MIB })
+    fn chips_on(&self, board: i32) -> Vec<Chip> {
+        let mut count = 0;
+        // SAFETY: the output is a live local.
+        unsafe { self.api.dcmi_get_device_num_in_card(board, &mut count) };
+        let chip = |at| Some(Chip { logical: self.api.logical_id(board, at).ok()?, place: Some((board, at)) });
+        (0..count).filter_map(chip).collect()
     }
 
-    fn activity(&self, Chip { board, number, .. }: Chip) -> Activity {
-        let (mut percent, mut count, mut list) = (0, 0, vec![ProcessInfo::default(); MAX_PROCESSES]);
+    fn describe(&self, chip: Chip) -> Result<Card, Error> {
+        let (api, mut info, mut hbm, mut ddr) =
+            (&self.api, ChipInfo::default(), HbmInfo::default(), DdrInfo::default());
+        // SAFETY: the outputs are live locals.
+        let (total, used) = unsafe {
+            ask!(api, chip, dcmi_get_device_chip_info | dcmiv2_get_device_chip_info(&mut info))?;
+            let answer = ask!(api, chip, dcmi_get_device_hbm_info | dcmiv2_get_device_hbm_info(&mut hbm));
+            match chip.place.filter(|_| answer.is_err() || hbm.total == 0) {
+                None => answer.map(|()| (hbm.total, hbm.used)),
+                Some((board, number)) => checked!(api, dcmi_get_device_memory_info_v3(board, number, &mut ddr))
+                    .map(|()| (ddr.total, ddr.total.saturating_sub(ddr.free))),
+            }
+        }?;
+        let text = |bytes| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy();
+        let (name, free) = (format!("{} {}", text(&info.kind), text(&info.name)), total.saturating_sub(used) * MIB);
+        Ok(Card { uuid: api.card(chip.logical)?, name, memory: Memory { total: total * MIB, free }, used: used * MIB })
+    }
+
+    fn activity(&self, chip: Chip) -> Activity {
+        let (api, mut percent, mut count, mut list) = (&self.api, 0, 0, vec![ProcessInfo::default(); MAX_PROCESSES]);
+        let (percent_at, list_at) = (&raw mut percent, list.as_mut_ptr());
         // SAFETY: the outputs are live, and the list is longer than any that DCMI writes.
         let (measured, listed) = unsafe {
-            let measured = self.0.dcmi_get_device_utilization_rate(board, number, AI_CORE, &mut percent);
-            (measured, self.0.dcmi_get_device_resource_info(board, number, list.as_mut_ptr(), &mut count))
+            (
+                ask!(
+                    api,
+                    chip,
+                    dcmi_get_device_utilization_rate | dcmiv2_get_device_utilization_rate(AI_CORE, percent_at)
+                ),
+                ask!(api, chip, dcmi_get_device_resource_info | dcmiv2_get_device_proc_mem_info(list_at, &mut count)),
+            )
         };
-        list.truncate(if listed == SUCCESS { count as usize } else { 0 });
+        list.truncate(listed.map_or(0, |()| count as usize));
         list.sort_by_key(|process| process.pid);
         let process = |it: ProcessInfo| ProcessUse { pid: it.pid, memory: Some(it.bytes), busy: None };
-        Activity {
-            busy: (measured == SUCCESS).then_some(percent.into()),
-            processes: list.into_iter().map(process).collect(),
-        }
+        Activity { busy: measured.ok().map(|()| percent.into()), processes: list.into_iter().map(process).collect() }
     }
 }
 

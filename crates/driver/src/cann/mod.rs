@@ -23,6 +23,7 @@ pub static VENDOR: Vendor = Vendor {
     name: "cann",
     maker: "Ascend",
     tool: "npu-smi info",
+    version_file: "/usr/local/Ascend/driver/version.info",
     numbered: Some("NPU"),
     device_files: "davinci",
     reserve: 128 << 20,

@@ -20,6 +20,7 @@ pub static VENDOR: Vendor = Vendor {
     name: "cuda",
     maker: "NVIDIA",
     tool: "nvidia-smi",
+    version_file: "/proc/driver/nvidia/version",
     numbered: None,
     device_files: "nvidia",
     reserve: 0,

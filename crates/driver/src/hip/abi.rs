@@ -147,6 +147,7 @@ macro_rules! hip_calls {
             hipMemcpyDtoDAsync(to: DevicePointer, from: DevicePointer, bytes: usize, stream: Handle);
             hipStreamGetDevice(stream: Handle, device: *mut Ordinal);
             hipStreamQuery(stream: Handle);
+            hipStreamSynchronize(stream: Handle);
             hipStreamIsCapturing(stream: Handle, capturing: *mut i32);
             hipThreadExchangeStreamCaptureMode(mode: *mut i32);
             hipEventCreateWithFlags(event: *mut Handle, flags: u32);

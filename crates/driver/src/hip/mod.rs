@@ -21,6 +21,7 @@ pub static VENDOR: Vendor = Vendor {
     name: "hip",
     maker: "AMD",
     tool: "amd-smi",
+    version_file: "/sys/module/amdgpu/version",
     numbered: Some("AMD"),
     device_files: "renderD",
     reserve: 0,

@@ -229,6 +229,13 @@ impl<M> Backlog<M> {
         self.queued_cost -= cost;
     }
 
+    /// For when its markers may no longer be asked either.
+    pub fn forget_all(&mut self) {
+        self.spare.extend(self.markers.drain(..).map(|(marker, _)| marker));
+        self.launches.clear();
+        (self.queued_cost, self.queued_sure, self.unmarked) = (0, 0, (0, 0));
+    }
+
     /// How long the stream may be left alone: a third of the time that its work took in the past.
     pub fn slack(&self, now: u64) -> u64 {
         // The news of a stall must not go stale.

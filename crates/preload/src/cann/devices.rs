@@ -10,7 +10,7 @@ use gpuslice_driver::cann::abi::*;
 use gpuslice_ledger::{Member, Uuid};
 
 use super::cores::Cores;
-use super::streams::CannStreams;
+use super::streams::{CannStreams, current_context};
 use super::{HAD_DEVICE, LIBRARY, enter, runtime};
 use crate::checks;
 use crate::guest::{KeptErrno, lock, stop};
@@ -187,6 +187,11 @@ pub fn learn_total(member: &Member, device: &Device) {
 #[cold]
 fn make_ready(process: &'static Process, device: &Device) {
     let (member, _errno) = (&process.member, KeptErrno::now());
+    if current_context().is_none() {
+        // The runtime opens a default device at the first call that needs it, which is yet to be made.
+        // SAFETY: the outputs are live locals.
+        runtime().map(|api| unsafe { api.rtMemGetInfoEx(pool::HBM, &mut 0, &mut 0) });
+    }
     learn_total(member, device);
     checks::card(member, device.card);
     process.cann.core_percent.inspect(|&percent| device.cores.impose(device.ordinal, percent));

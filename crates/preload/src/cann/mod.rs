@@ -36,8 +36,11 @@ pub static LIBRARY: Library = Library::new(
         &queries::HOOKS,
         &streams::HOOKS,
         &work::HOOKS,
+        &work::by_number::HOOKS,
     ],
-);
+)
+// The name is one that any project might give a library.
+.marked_by(c"rtGetDevicePhyIdByIndex");
 
 /// Whether this process, or one that it was forked from, has had a device.
 static HAD_DEVICE: AtomicBool = AtomicBool::new(false);

@@ -4,6 +4,7 @@ use gpuslice_driver::cann::abi::*;
 
 use super::devices::{in_use, named};
 use super::holdings::{Holding, Pool};
+use super::streams::current_context;
 use super::{LIBRARY, enter, runtime};
 use crate::charge::Charge;
 use crate::guest::lock;
@@ -28,7 +29,7 @@ hooks! {
     rtMemPoolMallocAsync(out: *mut DevicePointer, bytes: u64, pool: Handle, stream: Handle) => {
         |_, native| match enter() {
             // SAFETY: `out` is the output of the call.
-            Some(process) => outermost(&native, || unsafe { allocate(process, out, bytes, pool, native) }),
+            Some(process) => outermost(&native, || unsafe { allocate(process, out, bytes, pool, stream, native) }),
             None => native(),
         }
     }
@@ -45,22 +46,40 @@ hooks! {
 }
 
 impl Pool {
-    fn recount(&mut self, handle: Handle) {
+    /// What it has taken from the card. The runtime needs the thread to have a context.
+    fn size(&self, handle: Handle) -> u64 {
         let mut reserved = 0u64;
         // SAFETY: a pool is listed only while it exists, and this attribute has 64 bits.
         runtime().map(|api| unsafe { api.rtMemPoolGetAttr(handle, POOL_RESERVED_NOW, (&raw mut reserved).cast()) });
-        self.charge.confirm(reserved.max(self.in_use));
+        reserved.max(self.in_use)
     }
+
+    fn recount(&mut self, handle: Handle) {
+        self.charge.confirm(self.size(handle));
+    }
+
+    /// A pool may grow although it has freed memory. If that breaks the quota, it has to give that memory back.
+    fn fit(&mut self, handle: Handle) -> bool {
+        let mut pay = || self.charge.grow(self.size(handle).saturating_sub(self.charge.bytes())).is_ok();
+        pay() || (trim(handle), pay()).1
+    }
+}
+
+fn trim(pool: Handle) {
+    // SAFETY: the pool exists.
+    runtime().map(|api| unsafe { api.rtMemPoolTrimTo(pool, 0) });
 }
 
 /// A pool gives memory back to the card with no call of its own. True if that has made room.
 pub fn recount(process: &Process) -> bool {
     let pools = &mut lock(&process.cann.holdings).pools;
-    pools.iter_mut().fold(false, |shrunk, (&handle, pool)| {
-        let before = pool.charge.bytes();
-        pool.recount(handle);
-        shrunk || pool.charge.bytes() < before
-    })
+    let can_ask = !pools.is_empty() && current_context().is_some();
+    can_ask
+        && pools.iter_mut().fold(false, |shrunk, (&handle, pool)| {
+            let before = pool.charge.bytes();
+            pool.recount(handle);
+            shrunk || pool.charge.bytes() < before
+        })
 }
 
 /// # Safety
@@ -70,6 +89,7 @@ unsafe fn allocate(
     out: *mut DevicePointer,
     bytes: u64,
     handle: Handle,
+    stream: Handle,
     native: impl Fn() -> Status,
 ) -> Status {
     let Some(device) = in_use(process) else { return native() };
@@ -86,8 +106,14 @@ unsafe fn allocate(
     if !(reserve() || recount(process) && reserve()) {
         return OUT_OF_MEMORY;
     }
-    let (status, holding) = (native(), Holding::InPool { pool: handle, bytes });
+    let (mut status, holding) = (native(), Holding::InPool { pool: handle, bytes });
     let mut holdings = lock(holdings);
+    if status == SUCCESS && holdings.pools.get_mut(&handle).is_some_and(|pool| !pool.fit(handle)) {
+        // SAFETY: the caller vouches for the address, which the program has not seen.
+        runtime().map(|api| unsafe { api.rtMemPoolFreeAsync(out.replace(0), stream) });
+        trim(handle);
+        status = OUT_OF_MEMORY;
+    }
     if status == SUCCESS {
         // SAFETY: the caller vouches for it.
         holdings.pointers.insert(unsafe { *out }, holding);

@@ -13,7 +13,7 @@ use crate::hook::outermost;
 use crate::pacer::{Pacer, Streams, Word, begin_capture, end_capture, release_stream};
 use crate::process::Process;
 
-/// The streams that are bound to a model. As in a capture, their work is recorded, and runs with the model.
+/// The streams that are bound to a model or are updating one. As in a capture, their work runs only with the model.
 pub type ModelStreams = Mutex<FxHashSet<Handle>>;
 
 hooks! {
@@ -23,13 +23,23 @@ hooks! {
     }
     rtStreamEndCapture(stream: Handle, model: Word) => { |_, native| end_capture::<CannStreams>(stream, native) }
     rtModelBindStream rtsModelBindStream(model: Handle, stream: Handle, flags: u32) => {
-        |_, native| outermost(&native, || begin_capture::<CannStreams>(|| noting_bound(stream, true, native())))
+        |_, native| bind(stream, &native)
     }
+    rtsStreamBeginTaskUpdate(stream: Handle, tasks: Handle) => { |_, native| bind(stream, &native) }
+    rtsStreamEndTaskUpdate(stream: Handle) => { |_, native| unbind(stream, &native) }
     rtModelUnbindStream rtsModelUnbindStream(model: Handle, stream: Handle) => {
-        |_, native| outermost(&native, || end_capture::<CannStreams>(stream, || noting_bound(stream, false, native())))
+        |_, native| unbind(stream, &native)
     }
     rtStreamDestroy rtStreamDestroyForce(stream: Handle) => { |_, native| destroy(stream, &native) }
     rtsStreamDestroy(stream: Handle, flags: u64) => { |_, native| destroy(stream, &native) }
+}
+
+fn bind(stream: Handle, native: &impl Fn() -> Status) -> Status {
+    outermost(native, || begin_capture::<CannStreams>(|| noting_bound(stream, true, native())))
+}
+
+fn unbind(stream: Handle, native: &impl Fn() -> Status) -> Status {
+    outermost(native, || end_capture::<CannStreams>(stream, || noting_bound(stream, false, native())))
 }
 
 fn noting_bound(stream: Handle, is_bound: bool, status: Status) -> Status {
@@ -55,7 +65,7 @@ fn destroy(stream: Handle, native: &impl Fn() -> Status) -> Status {
 }
 
 #[inline]
-fn current_context() -> Option<Handle> {
+pub fn current_context() -> Option<Handle> {
     let mut context = 0;
     // SAFETY: the output is a live local.
     (unsafe { runtime()?.rtCtxGetCurrent(&mut context) } == SUCCESS).then_some(context)
@@ -73,6 +83,10 @@ impl Streams for CannStreams {
     }
 
     fn is_running(stream: Handle) -> bool {
+        // The default stream cannot be captured, and asking would leave an error behind.
+        if stream == 0 {
+            return true;
+        }
         let mut status = 0;
         // SAFETY: the stream is one that the program is using, and the outputs are live locals. Where the call fails,
         // as in a runtime that cannot capture, the status stays 0.
@@ -110,10 +124,10 @@ impl Streams for CannStreams {
     fn new_marker(_: Handle) -> Option<Handle> {
         let (api, mut event) = (runtime()?, 0);
         // SAFETY: the output is a live local. The smallest cards have only the older call.
-        let made = Self::unobtrusively(|| unsafe {
+        let made = unsafe {
             api.rtEventCreateExWithFlag(&mut event, EVENT_MARKS_PROGRESS) == SUCCESS
                 || api.rtEventCreateWithFlag(&mut event, EVENT_MARKS_PROGRESS) == SUCCESS
-        });
+        };
         made.then_some(event)
     }
 
@@ -126,8 +140,9 @@ impl Streams for CannStreams {
     }
 
     fn finished(&marker: &Handle) -> bool {
-        // SAFETY: the marker exists.
-        runtime().is_none_or(|api| unsafe { api.rtEventQuery(marker) } != EVENT_PENDING)
+        let mut is_done = 0;
+        // SAFETY: the marker exists, and the output is a live local. `rtEventQuery` refuses events of this kind.
+        runtime().is_none_or(|api| unsafe { api.rtEventQueryStatus(marker, &mut is_done) } != SUCCESS) || is_done != 0
     }
 
     fn discard(marker: Handle) {
@@ -135,8 +150,6 @@ impl Streams for CannStreams {
         runtime().map(|api| unsafe { api.rtEventDestroy(marker) });
     }
 
-    fn exchange_capture_mode(mode: &mut i32) {
-        // SAFETY: the mode is live.
-        runtime().map(|api| unsafe { api.rtThreadExchangeCaptureMode(mode) });
-    }
+    /// CANN's capture modes forbid only synchronous copies and fills.
+    fn exchange_capture_mode(_: &mut i32) {}
 }

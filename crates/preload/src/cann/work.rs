@@ -44,3 +44,25 @@ macro_rules! paced {
 }
 
 gpuslice_driver::cann_work!(paced);
+
+/// The graph engine launches through one call that stands for several.
+pub mod by_number {
+    use super::*;
+
+    hooks! {
+        rtGeneralCtrl(arguments: *const Word, count: u32, call: u32) => {
+            |_, native| {
+                // SAFETY: the caller passes null, or that many arguments.
+                let all = (!arguments.is_null()).then(|| unsafe { std::slice::from_raw_parts(arguments, count as usize) });
+                match (call, all.unwrap_or_default()) {
+                    (general::COPY, &[_, _, _, size, _, stream, ..]) => submit(stream, || transfer(&[size]), &native),
+                    (general::FFTS_WITH_FLAG | general::FFTS | general::MULTIPLE, &[cost, stream, ..])
+                    | (general::STARS | general::STARS_WITH_FLAG, &[_, cost, stream, ..]) => {
+                        submit(stream, || kernel(&[cost]), &native)
+                    }
+                    _ => native(),
+                }
+            }
+        }
+    }
+}

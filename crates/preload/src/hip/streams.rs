@@ -1,5 +1,6 @@
 //! HIP's streams and events, for the pacer. A device's ordinal stands for its context.
 
+use std::cell::RefCell;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -35,6 +36,38 @@ pub fn device_of(stream: Handle) -> Option<Ordinal> {
     }
 }
 
+/// The ids of a thread's own streams, which HIP waits for and destroys when the thread ends.
+#[derive(Default)]
+struct ThreadStreams {
+    ids: Vec<u64>,
+    /// A forked child has nothing to do with them.
+    process: Option<&'static Process>,
+}
+
+impl ThreadStreams {
+    fn id(&mut self, on_device: u64) -> u64 {
+        static NEXT_ODD: AtomicU64 = AtomicU64::new(1);
+        self.ids.iter().copied().find(|id| id >> 56 == on_device >> 56).unwrap_or_else(|| {
+            self.process = Process::current();
+            self.ids.push(NEXT_ODD.fetch_add(2, Relaxed) ^ on_device);
+            self.ids[self.ids.len() - 1]
+        })
+    }
+}
+
+impl Drop for ThreadStreams {
+    fn drop(&mut self) {
+        let is_own = |made_in: &&Process| Process::current().is_some_and(|process| std::ptr::eq(process, *made_in));
+        let Some((process, api)) = self.process.filter(is_own).zip(runtime()) else { return };
+        for &id in &self.ids {
+            // SAFETY: the thread has used this device, and its stream there still exists.
+            let wait =
+                || unsafe { (api.hipSetDevice((id >> 56) as Ordinal), api.hipStreamSynchronize(PER_THREAD_STREAM)) };
+            process.hip.pacer.without_markers(id, wait);
+        }
+    }
+}
+
 impl Streams for HipStreams {
     const OUT_OF_MEMORY: i32 = OUT_OF_MEMORY;
 
@@ -53,10 +86,13 @@ impl Streams for HipStreams {
     /// ROCm 6 has no ids. A stream's handle is an even address, which leaves the top byte for the device.
     #[inline]
     fn id_of(stream: Handle) -> Option<u64> {
-        static NEXT_ODD: AtomicU64 = AtomicU64::new(1);
-        thread_local!(static OF_THREAD: u64 = NEXT_ODD.fetch_add(2, Relaxed));
-        let own = if stream == PER_THREAD_STREAM { OF_THREAD.with(|id| *id) } else { stream as u64 };
-        Some(own ^ (device_of(stream)? as u64) << 56)
+        let on_device = (device_of(stream)? as u64) << 56;
+        if stream != PER_THREAD_STREAM {
+            return Some(stream as u64 ^ on_device);
+        }
+        // Made after HIP's own state of the thread, so it ends before that.
+        thread_local!(static OF_THREAD: RefCell<ThreadStreams> = RefCell::default());
+        OF_THREAD.try_with(|streams| streams.borrow_mut().id(on_device)).ok()
     }
 
     fn locate(stream: Handle) -> Option<(Handle, Uuid)> {

@@ -170,6 +170,22 @@ impl Pacer {
         }
     }
 
+    /// Runs `call`, from before which none of the stream's markers is queried. If they were in flight, the time of the
+    /// call is charged, since it waits for them.
+    pub fn without_markers<R>(&self, stream_id: u64, call: impl FnOnce() -> R) -> R {
+        let lane = self.lanes().get(&stream_id).cloned();
+        let busy = lane.filter(|lane| {
+            let backlog = &mut lock(&lane.state).backlog;
+            let since = backlog.busy_since().inspect(|&since| backlog.begin_blocking_call(since));
+            lane.coast.close();
+            backlog.forget_all();
+            since.is_some()
+        });
+        let result = call();
+        busy.inspect(|lane| lock(&lane.state).backlog.end_blocking_call());
+        result
+    }
+
     /// Runs `work` while no context can be destroyed.
     pub fn keeping_contexts<R>(&self, work: impl FnOnce() -> R) -> R {
         let _kept = self.contexts.read();

@@ -36,7 +36,9 @@ runtime! {
         call!(cuDevicePrimaryCtxRetain(Out::to(&mut context), device)).and_then(|()| make_current(context))
     };
     rtsSetDevice(device: Ordinal) => forward!(rtSetDevice(device));
-    rtGetDevice(device: Out<Ordinal>) => device.set(current()?.1);
+    rtGetDevice(device: Out<Ordinal>) => {
+        device.set(current().map(|(_, device)| device).or(simulated::fault("default-device").ok_or(NO_CONTEXT))?)
+    };
     rtDeviceReset(device: Ordinal) => call!(cuDevicePrimaryCtxRelease(device)).map(|()| forget_if_ended(device));
     rtDeviceResetForce(device: Ordinal) => {
         while call!(cuDevicePrimaryCtxRelease(device)).is_ok() {}
@@ -88,6 +90,11 @@ fn started(body: impl FnOnce(&mut Call) -> Outcome) -> Outcome {
 
 pub fn current() -> Outcome<(Handle, Ordinal)> {
     CURRENT.get().ok_or(NO_CONTEXT)
+}
+
+/// A call that needs a device opens the default one, if there is one.
+pub fn opened() -> Outcome {
+    current().map(drop).or_else(|_| call!(rtSetDevice(simulated::fault("default-device").ok_or(NO_CONTEXT)?)))
 }
 
 fn make_current(context: Handle) -> Outcome {

@@ -7,8 +7,8 @@ use gpuslice_driver::cann::abi::*;
 use gpuslice_driver::cuda::abi::{AllocationProperties, LOCATION_DEVICE, Location};
 use gpuslice_driver::{Memory, simulated};
 
-use super::devices::current;
-use super::{lock, outcome};
+use super::devices::{current, opened};
+use super::{lock, outcome, outcome_of};
 use crate::cuda::Outcome;
 use crate::cuda::api::memory::*;
 use crate::cuda::driver::{Call, Resource, enter};
@@ -42,7 +42,7 @@ runtime! {
     };
 
     rtMalloc rtMallocCached(out: Out<u64>, bytes: u64, kind: u32, module: u16) => match Pages::of_type(kind) {
-        Some(pages) => call!(cuMemAlloc_v2(out, pages.round(bytes))),
+        Some(pages) => opened().and_then(|()| call!(cuMemAlloc_v2(out, pages.round(bytes)))),
         None => call!(cuMemAllocHost_v2(out, bytes)),
     };
     rtMemAlloc(out: Out<u64>, bytes: u64, policy: u32, advice: u32, config: usize) => {
@@ -78,6 +78,7 @@ runtime! {
         lock(&POOLS).values_mut().find_map(give_back).ok_or(INVALID_VALUE)
     };
     rtMemPoolGetAttr(handle: Handle, attribute: i32, value: Out<u64>) => with_pool(handle, |pool| {
+        current().expect("the runtime would crash");
         let reserved = pool.in_use.values().chain(pool.spare.iter().map(|(_, bytes)| bytes)).sum();
         if attribute == POOL_RESERVED_NOW { value.set(reserved) } else { Err(NOT_SUPPORTED) }
     });
@@ -124,11 +125,6 @@ fn in_driver(body: impl FnOnce(&mut Call) -> Outcome) -> Outcome {
     outcome(enter("cann", body))
 }
 
-fn outcome_of<T: Default>(call: impl FnOnce(Out<T>) -> Outcome) -> Outcome<T> {
-    let mut value = T::default();
-    call(Out::to(&mut value)).map(|()| value)
-}
-
 fn on_device(id: Ordinal) -> AllocationProperties {
     AllocationProperties { kind: 1, handle_types: 0, location: Location { kind: LOCATION_DEVICE, id } }
 }
@@ -144,6 +140,7 @@ fn trim(pool: &mut Pool) -> Outcome {
 /// The card has HBM only, of which a small part serves peers, and no 1 GiB pages.
 fn pool_memory(pool: i32) -> Outcome<Memory> {
     let mut card = Memory::default();
+    opened()?;
     call!(cuMemGetInfo_v2(Out::to(&mut card.free), Out::to(&mut card.total)))?;
     match pool {
         1 | 4 | 5 | 12 | 13 => Ok(card),

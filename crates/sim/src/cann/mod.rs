@@ -5,6 +5,7 @@ use gpuslice_driver::cuda::abi as cuda;
 use gpuslice_driver::{cann, simulated};
 
 use crate::cuda::Outcome;
+use crate::ffi::Out;
 
 /// Exports calls. A row is `names (arguments) => body`, whose error is a status of CANN's or of CUDA's.
 macro_rules! runtime {
@@ -60,6 +61,11 @@ fn binds_itself(module: &str) -> bool {
 
 fn outcome(status: Status) -> Outcome {
     if status == SUCCESS { Ok(()) } else { Err(status) }
+}
+
+fn outcome_of<T: Default>(call: impl FnOnce(Out<T>) -> Outcome) -> Outcome<T> {
+    let mut value = T::default();
+    call(Out::to(&mut value)).map(|()| value)
 }
 
 fn enter(name: &str, body: impl FnOnce() -> Outcome) -> Status {

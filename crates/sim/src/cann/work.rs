@@ -1,17 +1,18 @@
 //! Streams, events, models and launches. Every kernel spins for the nanoseconds in its first argument.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 use gpuslice_driver::cann::abi::*;
 use gpuslice_driver::cuda::abi::{NOT_READY, STREAM_NON_BLOCKING};
 
-use super::lock;
+use super::{lock, outcome_of};
 use crate::cuda::Outcome;
 use crate::cuda::api::contexts::cuCtxSynchronize;
 use crate::cuda::api::copies::*;
 use crate::cuda::api::launches::{cuGraphLaunch, cuLaunchKernel};
 use crate::cuda::api::streams::*;
+use crate::cuda::driver::CAPTURE_MODE;
 use crate::ffi::{In, Out};
 
 /// The block of a kernel's arguments.
@@ -19,19 +20,33 @@ pub type Arguments = In<u64>;
 
 /// The model that each stream is bound to. Its work is recorded as in a capture, which the runtime does not admit to.
 static BOUND: Mutex<BTreeMap<Handle, Handle>> = Mutex::new(BTreeMap::new());
+/// The events of the newer kind, which `rtEventQuery` refuses.
+static REUSABLE: Mutex<BTreeSet<Handle>> = Mutex::new(BTreeSet::new());
 
 runtime! {
     rtStreamCreate(stream: Out<Handle>, priority: i32) => call!(cuStreamCreate(stream, STREAM_NON_BLOCKING));
     rtStreamDestroy rtStreamDestroyForce(stream: Handle) => call!(cuStreamDestroy_v2(stream));
-    rtStreamQuery(stream: Handle) => pending_as(STREAM_PENDING, call!(cuStreamQuery(stream)));
+    rtStreamQuery(stream: Handle) => pending_as(STREAM_PENDING, relaxed(|| call!(cuStreamQuery(stream))));
     rtStreamSynchronize(stream: Handle) => call!(cuStreamSynchronize(stream));
     rtDeviceSynchronize() => call!(cuCtxSynchronize());
     rtStreamWaitEvent(stream: Handle, event: Handle) => call!(cuStreamWaitEvent(stream, event, 0));
 
-    rtEventCreate rtEventCreateWithFlag rtEventCreateExWithFlag(event: Out<Handle>) => call!(cuEventCreate(event, 0));
+    rtEventCreate rtEventCreateWithFlag(event: Out<Handle>) => relaxed(|| call!(cuEventCreate(event, 0)));
+    rtEventCreateExWithFlag(event: Out<Handle>) => {
+        let made = outcome_of(|made| call!(rtEventCreate(made)))?;
+        lock(&REUSABLE).insert(made);
+        event.set(made)
+    };
     rtEventDestroy(event: Handle) => call!(cuEventDestroy_v2(event));
     rtEventRecord(event: Handle, stream: Handle) => call!(cuEventRecord(event, stream));
-    rtEventQuery(event: Handle) => pending_as(EVENT_PENDING, call!(cuEventQuery(event)));
+    rtEventQuery(event: Handle) => {
+        let is_reusable = lock(&REUSABLE).contains(&event);
+        if is_reusable { Err(NOT_SUPPORTED) } else { pending_as(EVENT_PENDING, relaxed(|| call!(cuEventQuery(event)))) }
+    };
+    rtEventQueryStatus(event: Handle, is_done: Out<i32>) => match relaxed(|| call!(cuEventQuery(event))) {
+        Err(NOT_READY) => is_done.set(0),
+        outcome => outcome.and_then(|()| is_done.set(1)),
+    };
     rtEventSynchronize(event: Handle) => call!(cuEventSynchronize(event));
     rtEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) => {
         pending_as(EVENT_PENDING, call!(cuEventElapsedTime(milliseconds, start, end)))
@@ -40,6 +55,7 @@ runtime! {
     rtStreamBeginCapture(stream: Handle, mode: i32) => call!(cuStreamBeginCapture_v2(stream, mode));
     rtStreamEndCapture(stream: Handle, model: Out<Handle>) => call!(cuStreamEndCapture(stream, model));
     rtStreamGetCaptureInfo(stream: Handle, status: Out<i32>, model: usize) => {
+        assert!(stream != 0, "the runtime would log an error, and leave it as the thread's last");
         if lock(&BOUND).contains_key(&stream) { status.set(0) } else { call!(cuStreamIsCapturing(stream, status)) }
     };
     rtThreadExchangeCaptureMode(mode: Out<i32>) => call!(cuThreadExchangeStreamCaptureMode(mode));
@@ -49,6 +65,12 @@ runtime! {
     rtModelUnbindStream(model: Handle, stream: Handle) => {
         lock(&BOUND).remove(&stream).filter(|&bound_to| bound_to == model).ok_or(INVALID_VALUE)?;
         call!(cuStreamEndCapture(stream, Out::to(&mut 0)))
+    };
+    rtsStreamBeginTaskUpdate(stream: Handle, tasks: Handle) => call!(rtModelBindStream(0, stream, 0));
+    rtsStreamEndTaskUpdate(stream: Handle) => call!(rtModelUnbindStream(0, stream));
+    rtGeneralCtrl(words: In<usize>, count: u32, call: u32) => match call {
+        general::FFTS => launch(1, In::of(&(words.get()? as u64)), words.nth(1)?),
+        _ => Err(NOT_SUPPORTED),
     };
     rtModelExecute(model: Handle, stream: Handle, flags: u32) => call!(cuGraphLaunch(model, stream));
     rtsModelExecute(model: Handle, timeout: i32) => call!(cuGraphLaunch(model, 0)).and(call!(cuStreamSynchronize(0)));
@@ -89,6 +111,12 @@ pub struct Extent([u32; 3]);
 
 fn pending_as(status: Status, outcome: Outcome) -> Outcome {
     outcome.map_err(|found| if found == NOT_READY { status } else { found })
+}
+
+/// CANN's capture modes forbid no query.
+fn relaxed(call: impl FnOnce() -> Outcome) -> Outcome {
+    let before = CAPTURE_MODE.replace(CAPTURE_MODE_RELAXED);
+    (call(), CAPTURE_MODE.set(before)).0
 }
 
 fn fits(room: u64, bytes: u64) -> Outcome {

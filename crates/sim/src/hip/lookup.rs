@@ -1,6 +1,6 @@
 //! Lookups among the exports.
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::{c_char, c_void};
 
 use gpuslice_driver::hip::abi::*;
 
@@ -24,17 +24,4 @@ fn look_up(name: &str, version: i32, null: Null, found: &Out<*mut c_void>, why: 
     let address = names.find_map(|wanted| all.iter().find(|(name, _)| *name == wanted).map(|&(_, address)| address));
     let _ = why.set(address.is_none().into());
     found.set(address.ok_or(INVALID_VALUE)?)
-}
-
-/// What the loader would put in this library's own table for `name`.
-///
-/// # Safety
-/// `F` is the function pointer type of `name`.
-pub unsafe fn global<F: Copy>(name: &CStr, own: F) -> F {
-    // SAFETY: this is the handle of the program, and the caller vouches for the type.
-    unsafe {
-        let found = libc::dlsym(libc::dlopen(std::ptr::null(), libc::RTLD_LAZY), name.as_ptr());
-        libc::dlerror();
-        if found.is_null() { own } else { std::mem::transmute_copy(&found) }
-    }
 }

@@ -35,10 +35,11 @@ macro_rules! cuda {
 /// Calls one of this library's exports as the real one does, through the program's scope, where a hook may come first.
 macro_rules! own {
     ($name:ident($($argument:expr),*)) => {{
+        static FOUND: std::sync::OnceLock<usize> = std::sync::OnceLock::new();
         // SAFETY: a function of this name has this signature, and the arguments keep its contract.
         $crate::hip::outcome(unsafe {
             let own: unsafe extern "C" fn($(own!(@any $argument)),*) -> Status = $name;
-            $crate::hip::lookup::global(gpuslice_driver::symbol!($name), own)($($argument),*)
+            $crate::ffi::as_the_loader_binds(&FOUND, gpuslice_driver::symbol!($name), own)($($argument),*)
         })
     }};
     (@any $argument:expr) => { _ };

@@ -9,6 +9,7 @@ use gpuslice_driver::hip::abi::*;
 use gpuslice_driver::simulated;
 
 use super::devices::hipGetDevicePropertiesR0600;
+use super::streams::ThreadEnd;
 use super::{is_amd, outcome};
 use crate::cuda::Outcome;
 use crate::cuda::api::contexts::{cuCtxSetCurrent, cuDevicePrimaryCtxRetain, initialise};
@@ -19,9 +20,12 @@ thread_local! {
     pub static DEVICE: Cell<Ordinal> = const { Cell::new(0) };
     /// As in ROCm 6, each call replaces it, whether it fails or not.
     static LAST_STATUS: Cell<Status> = const { Cell::new(SUCCESS) };
+    /// The driver's state of the thread is made first, and so lasts longer.
+    static END: ThreadEnd = driver::CONTEXT_STACK.with(|_| ThreadEnd(std::thread::current().id()));
 }
 
 pub fn enter(name: &str, body: impl FnOnce() -> Outcome) -> Status {
+    let _ = END.try_with(|_| ());
     let outcome = start().and_then(|()| simulated::fault(name).map_or_else(body, outcome));
     LAST_STATUS.set(outcome.err().unwrap_or(SUCCESS));
     LAST_STATUS.get()

@@ -1,10 +1,12 @@
 //! Streams, events and capture.
 
+use gpuslice_driver::cuda::abi::CAPTURED_EVENT;
 use gpuslice_driver::hip::abi::*;
 
 use super::outcome;
 use super::runtime::ask;
 use crate::cuda::api::streams::*;
+use crate::cuda::driver::Call;
 use crate::ffi::Out;
 
 calls! {
@@ -12,7 +14,10 @@ calls! {
     hipStreamCreateWithFlags hipStreamCreateWithPriority(stream: Out<Handle>, flags: u32) => |_| {
         cuda!(streams::cuStreamCreate(stream, flags))
     };
-    hipStreamDestroy(stream: Handle) => |_| cuda!(streams::cuStreamDestroy_v2(stream));
+    hipStreamDestroy(stream: Handle) => |_| {
+        let _ = ask(|call| call.stream(stream).and_then(|stream| call.wait(call.tail(stream))));
+        cuda!(streams::cuStreamDestroy_v2(stream))
+    };
     hipStreamGetDevice(stream: Handle, device: Out<Ordinal>) => |_| {
         device.set(ask(|call| call.stream(stream).map(|it| call.contexts[&call.engine.streams[&it].context].device))?)
     };
@@ -29,7 +34,7 @@ calls! {
     hipEventRecord hipEventRecord_spt(event: Handle, stream: Handle) => |null| {
         cuda!(streams::cuEventRecord(event, null.unless(stream)))
     };
-    hipEventQuery(event: Handle) => |_| on(event, cuEventQuery);
+    hipEventQuery(event: Handle) => |_| ask(|call| read_stream_of(call, event)).and_then(|()| on(event, cuEventQuery));
     hipEventSynchronize(event: Handle) => |_| on(event, cuEventSynchronize);
     hipEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) => |_| {
         cuda!(streams::cuEventElapsedTime(milliseconds, start, end))
@@ -50,6 +55,32 @@ calls! {
         // SAFETY: the mode is the caller's.
         outcome(unsafe { cuThreadExchangeStreamCaptureMode(mode) })
     };
+}
+
+/// As the real one does, with no check that the stream still exists.
+fn read_stream_of(call: &mut Call, event: Handle) -> crate::cuda::Outcome {
+    let Some(((stream, _), _)) = call.events.get(&event).and_then(|event| event.recorded.clone()) else {
+        return Ok(());
+    };
+    let Some(stream) = call.engine.streams.get_mut(&stream).filter(|it| !it.destroyed) else { used_after_free() };
+    stream.capture.as_mut().map_or(Ok(()), |capture| {
+        capture.invalidated = true;
+        Err(CAPTURED_EVENT)
+    })
+}
+
+/// Waits for the thread's own streams, and destroys them, when the thread ends.
+pub struct ThreadEnd(pub std::thread::ThreadId);
+
+impl Drop for ThreadEnd {
+    fn drop(&mut self) {
+        let _ = ask(|call| {
+            let all = call.contexts.values().flat_map(|context| &context.per_thread_streams);
+            let own: Vec<Handle> = all.filter(|(thread, _)| *thread == self.0).map(|&(_, stream)| stream).collect();
+            own.into_iter()
+                .try_for_each(|stream| call.wait(call.tail(stream)).map(|()| drop(call.engine.streams.remove(&stream))))
+        });
+    }
 }
 
 /// Only a default stream depends on the thread's device. A thread that asks about another must not start using a card.

@@ -68,6 +68,18 @@ fn work_in_flight_survives_a_capture_and_the_end_of_its_stream_or_device() {
 }
 
 #[test]
+fn work_is_charged_whose_stream_ends_before_it() {
+    for commands in [&["brief-thread 100"][..], &["launch kernel 100", "destroy"]] {
+        let machine = machine();
+        let mut tenant = tenant(&machine, "--compute 90% --name a");
+        commands.iter().for_each(|command| drop(tenant.must(command)));
+        std::thread::sleep(Duration::from_millis(20));
+        tenant.must("info");
+        assert!(machine.slice("a")["cards"][0]["gpu_seconds"].as_f64().unwrap() > 0.07, "{commands:?}");
+    }
+}
+
+#[test]
 fn a_queue_that_is_not_hips_cannot_be_capped() {
     let (machine, program) = (machine(), build::compile("queue", "queue.c"));
     assert_stops(&machine, &mut machine.run("--compute 50% --device 0", &program), "past HIP");

@@ -73,7 +73,12 @@ fn a_pool_is_charged_for_what_it_keeps() {
     assert_eq!([tenant.status("take pool 600"), tenant.status("take pool 600")], [0, OUT_OF_MEMORY]);
     tenant.must("drop");
     assert_eq!(tenant.status("take plain 600"), OUT_OF_MEMORY);
-    for command in ["take pool 600", "drop", "trim", "take pool 800", "drop", "end-pool", "take plain 1024"] {
+    // The pool cannot use what it has kept for another size, so it has to give that back.
+    for command in ["take pool 600", "drop", "ask-with-no-context", "take pool 700"] {
+        tenant.must(command);
+    }
+    assert_eq!(tenant.free(), 196 * MIB);
+    for command in ["drop", "trim", "take plain 1024", "drop", "take pool 800", "drop", "end-pool", "take plain 1024"] {
         tenant.must(command);
     }
 }
@@ -129,7 +134,7 @@ fn a_small_pool_an_empty_one_and_a_rejected_type_never_show_the_quota() {
 
 #[test]
 fn dcmi_shows_the_quota_on_the_slices_cards() {
-    for (faults, query) in [("", "hbm"), ("no-hbm", "ddr")] {
+    for (faults, query) in [("", "hbm"), ("no-hbm", "ddr"), ("ascend-950", "hbm-v2")] {
         let site = Site::of("cann");
         let mut tenant = with_faults(&site, "--memory 4GiB --device 1", faults);
         tenant.must("take plain 1024");

@@ -164,6 +164,15 @@ fn spatial_sets_and_caps_the_cores() {
 }
 
 #[test]
+fn spatial_holds_on_a_default_device_that_nobody_selects() {
+    let site = Site::of("cann");
+    let mut command = pod(&site, "a", "COMPUTE_LIMIT=50,MEMORY_LIMIT_MB=1024");
+    let mut tenant = Tenant::start(command.env("GPUSLICE_SIM_FAULTS", "default-device=0"));
+    assert_eq!([tenant.status("take plain 600"), tenant.status("take plain 600")], [0, OUT_OF_MEMORY]);
+    assert_eq!(tenant.must("cores"), [10, 20]);
+}
+
+#[test]
 fn a_cap_within_a_spatial_pod_holds_too() {
     let (_alone, site) = (processor(), Site::of("cann"));
     let mut tenant = Tenant::open(&mut in_pod(&site, site.run("--compute 20%"), "a", "COMPUTE_LIMIT=50"));

@@ -7,7 +7,7 @@ use crate::vendors::Site;
 #[test]
 fn each_kind_of_launch_is_held_to_the_cap() {
     let entries = "kernel default-stream new-stream stub flag vector handle aicpu aicpu-args function array simt config \
-                   device-args model whole-model copy";
+                   device-args general model whole-model copy";
     let _alone = processor();
     let start = |entry| {
         let site = Site::of("cann");
@@ -23,12 +23,12 @@ fn each_kind_of_launch_is_held_to_the_cap() {
 
 #[test]
 fn work_that_is_only_recorded_is_left_alone() {
-    for is_bound in [0, 1] {
+    for way in 0..3 {
         let site = Site::of("cann");
         let mut tenant = site.tenant("--compute 10% --name a");
-        tenant.must(&format!("record {is_bound}"));
+        tenant.must(&format!("record {way}"));
         tenant.must("work kernel 100 1");
-        assert!(site.machine.slice("a")["cards"][0]["gpu_seconds"].as_f64().unwrap() < 0.012, "{is_bound}");
+        assert!(site.machine.slice("a")["cards"][0]["gpu_seconds"].as_f64().unwrap() < 0.012, "{way}");
     }
 }
 

@@ -1,4 +1,6 @@
 // CANN for portable.c, with each of its ways to take memory and to launch.
+#include <pthread.h>
+
 #define NO_MEMORY 207001
 int aclrtGetDeviceCount(), aclrtSetDevice(), aclrtResetDevice(), aclrtResetDeviceForce(), aclrtCreateContext(),
   aclrtDestroyContext(), aclrtGetMemInfo(), aclrtMalloc(), aclrtMallocAlign32(), aclrtMallocWithCfg(), aclrtMallocHost(),
@@ -15,8 +17,8 @@ int rtSetDevice(), rtGetDevice(), rtGetDevicePhyIdByIndex(), rtMemGetInfo(), rtM
   rtKernelLaunchWithFlagV2(), rtKernelLaunchWithHandleV2(), rtAicpuKernelLaunchWithFlag(), rtVectorCoreKernelLaunch(),
   rtAicpuKernelLaunchExWithArgs(), rtLaunchKernelByFuncHandleV3(), rtLaunchKernelWithArgsArray(),
   rtLaunchSIMTKernelWithArgsArray(), rtsLaunchKernelWithConfig(), rtsLaunchKernelWithDevArgs(), rtModelBindStream(),
-  rtModelUnbindStream();
-int dcmi_init(), dcmi_get_device_hbm_info(), dcmi_get_device_memory_info_v3();
+  rtModelUnbindStream(), rtsStreamBeginTaskUpdate(), rtsStreamEndTaskUpdate(), rtGeneralCtrl();
+int dcmi_init(), dcmiv2_init(), dcmiv2_get_device_hbm_info(), dcmi_get_device_hbm_info(), dcmi_get_device_memory_info_v3();
 
 struct extent { uint32_t x, y, z; };
 static const u64 KERNEL = 0x1000;
@@ -114,18 +116,27 @@ static int launch(const char* entry, u64 length) {
   ENTRY("simt", rtLaunchSIMTKernelWithArgsArray(KERNEL, one, one, NONE, stream, NONE, info))
   ENTRY("config", rtsLaunchKernelWithConfig(KERNEL, 1, stream, NONE, &length, NONE))
   ENTRY("device-args", rtsLaunchKernelWithDevArgs(KERNEL, 1, stream, NONE, &length, 8, NONE))
+  ENTRY("general", rtGeneralCtrl((u64[]){length, stream}, 2, 3))
   ENTRY("model", capture(length) ?: aclmdlRIExecuteAsync(model, stream))
   ENTRY("whole-model", capture(length) ?: aclmdlRIExecute(model, -1))
   ENTRY("copy", copy(length))
   return -1;
 }
 
-// Records a hundred long launches, in a capture or on a stream that is bound to a model.
-static int record(int is_bound) {
+// Records a hundred long launches: in a capture, on a stream that is bound to a model, or to update one.
+static int record(int way) {
   TRY(launch_on(stream, MS));
-  TRY(is_bound ? rtModelBindStream(KERNEL, stream, 0) : aclmdlRICaptureBegin(stream, 0));
-  for (int count = 0; count < 100; count++) TRY(launch_on(stream, 50 * MS) ?: usleep(100));
-  return is_bound ? rtModelUnbindStream(KERNEL, stream) : aclmdlRICaptureEnd(stream, &model);
+  TRY(!way ? aclmdlRICaptureBegin(stream, 0) : way == 1 ? rtModelBindStream(KERNEL, stream, 0) : rtsStreamBeginTaskUpdate(stream, KERNEL));
+  for (int count = 0; count < 100; count++) TRY(launch_on(stream, 50 * MS) ?: launch_on(0, 0) ?: usleep(100));
+  return !way ? aclmdlRICaptureEnd(stream, &model) : way == 1 ? rtModelUnbindStream(KERNEL, stream) : rtsStreamEndTaskUpdate(stream);
+}
+
+static void* ask_by_type(void* status) { return *(int*)status = rtMemGetInfoByType(0, 2, (u64[16]){0}), NULL; }
+
+static int ask_with_no_context(void) {
+  int status;
+  pthread_t thread;
+  return pthread_create(&thread, 0, ask_by_type, &status) ?: pthread_join(thread, 0) ?: status;
 }
 
 static int say_cores(int (*get)(), u64 of) {
@@ -146,6 +157,8 @@ static int obey_vendor(const char* verb, const char* word, u64 a, u64 b, u64 c) 
   if (IS(verb, "plain-info")) return rtMemGetInfo(&out[0], &out[1]) ?: SAY("%lu %lu", out[0] / MIB, out[1] / MIB);
   if (IS(verb, "typed-info")) return rtMemGetInfoByType(a, 2, out) ?: SAY("%lu %lu", out[3] / MIB, out[2] / MIB);
   if (IS(verb, "hbm")) return dcmi_init() ?: dcmi_get_device_hbm_info(4 + a, 0, out) ?: SAY("%lu %lu", out[2], out[0]);
+  if (IS(verb, "hbm-v2")) return dcmiv2_init() ?: dcmiv2_get_device_hbm_info(a, out) ?: SAY("%lu %lu", out[2], out[0]);
+  if (IS(verb, "ask-with-no-context")) return ask_with_no_context();
   if (IS(verb, "ddr")) return dcmi_init() ?: dcmi_get_device_memory_info_v3(4 + a, 0, out) ?: SAY("%lu %lu", out[0] - out[1], out[0]);
   if (IS(verb, "trim")) return rtMemPoolTrimTo(pool, NONE);
   if (IS(verb, "end-pool")) return rtMemPoolDestroy(pool);

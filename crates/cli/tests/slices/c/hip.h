@@ -162,12 +162,22 @@ static int reuse(u64 handle, u64 bytes) {
   return pthread_join(other, 0) ?: status;
 }
 
+static void* launch_and_end(void* length) { return (void*)(long)launch("thread", (u64)length); }
+
+// Gives the sampler time to look at what has gone with the thread.
+static int launch_from_brief_thread(u64 length) {
+  pthread_t thread;
+  void* status;
+  return pthread_create(&thread, 0, launch_and_end, (void*)length) ?: pthread_join(thread, &status) ?: usleep(20000) ?: (long)status;
+}
+
 static int obey_vendor(const char* verb, const char* word, u64 a, u64 b, u64 c) {
   if (IS(verb, "device")) return hipSetDevice(a);
   if (IS(verb, "places")) return list_cards();
   if (IS(verb, "sizes")) return list_sizes(a);
   if (IS(verb, "small")) { while (a--) TRY(hipMalloc(&scratch, 4096)); return 0; }
   if (IS(verb, "launch")) return launch(word, a * MS);
+  if (IS(verb, "brief-thread")) return launch_from_brief_thread(a * MS);
   if (IS(verb, "effect")) return effect_of(word);
   if (IS(verb, "fail")) return start(word, 99, 0), hipGetLastError();
   if (IS(verb, "sync")) return synchronize();

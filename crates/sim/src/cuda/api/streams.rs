@@ -115,7 +115,7 @@ fn queried(call: &mut Call, stream: Handle) -> Outcome<Handle> {
 }
 
 /// On a real card the program might get away with it, which no test should.
-fn used_after_free() -> ! {
+pub fn used_after_free() -> ! {
     eprintln!("simulated CUDA card: a destroyed stream or event was queried");
     std::process::abort()
 }
