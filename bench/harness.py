@@ -9,8 +9,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import pynvml
-
 HERE = Path(__file__).parent
 
 
@@ -73,10 +71,6 @@ def heading(*cells: object) -> None:
     print()
     row(*cells)
     row(*["---"] * len(cells))
-
-
-def card() -> object:
-    return pynvml.nvmlDeviceGetHandleByIndex(0)
 
 
 def output(command: Sequence[str]) -> str:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import neighbours
 import pynvml
-from harness import HERE, Program, Tool, await_imports, build_calls, card, heading, output, row, worker
+from harness import HERE, Program, Tool, await_imports, build_calls, heading, output, row, worker
 
 MIB = 1 << 20
 QUOTA_MIB = 4096
@@ -36,6 +36,10 @@ class Run:
     @property
     def step(self) -> float:
         return statistics.fmean(self.laps)
+
+
+def card() -> object:
+    return pynvml.nvmlDeviceGetHandleByIndex(0)
 
 
 def memory(tools: list[Tool]) -> None:
