@@ -57,6 +57,8 @@ struct Level {
     identity: u64,
     ticket: u64,
     slot: usize,
+    /// When a query or a new peak may next be checked for the memory of dead processes.
+    next_sweep: AtomicU64,
 }
 
 pub struct Member {
@@ -65,8 +67,6 @@ pub struct Member {
     anchor_path: OnceLock<PathBuf>,
     anchor: OnceLock<Option<Anchor>>,
     board: Mutex<Board>,
-    /// When a new peak may next be checked for the memory of dead processes.
-    next_sweep: AtomicU64,
 }
 
 impl Level {
@@ -74,7 +74,13 @@ impl Level {
         let failed = |error| Error::storage(slice.path())(error);
         let ticket = slice.layout.tickets.fetch_add(1, AcqRel).wrapping_add(1);
         locks::take(&slice.file, Mode::Shared, ticket_byte(ticket)).map_err(failed)?;
-        let mut level = Self { identity: anchor::identity(&slice.file).map_err(failed)?, slice, ticket, slot: 0 };
+        let mut level = Self {
+            identity: anchor::identity(&slice.file).map_err(failed)?,
+            slice,
+            ticket,
+            slot: 0,
+            next_sweep: 0.into(),
+        };
         level.sweep_slots();
         level.slot = level.slice.layout.account.enter(ticket).ok_or(Error::TooManyProcesses)?;
         level.slice.layout.set_leaving(level.slot, false);
@@ -98,7 +104,6 @@ impl Member {
             anchor_path: OnceLock::new(),
             anchor: OnceLock::new(),
             board: Mutex::new(Board::in_folder(forum)),
-            next_sweep: AtomicU64::new(0),
         })
     }
 
@@ -199,6 +204,18 @@ impl Member {
         self.sweep_records(level, |_| true);
     }
 
+    /// Each other process costs a system call, so those get a twentieth of the time at most.
+    fn sweep_now_and_then(&self, level: &Level) {
+        if level.slice.layout.account.slots_used.load(Relaxed) > 1 {
+            let start = pace::now();
+            if start >= level.next_sweep.load(Relaxed) {
+                level.sweep_slots();
+                level.next_sweep.store(start + 20 * (pace::now() - start), Relaxed);
+            }
+        }
+        self.sweep_records(level, |_| true);
+    }
+
     fn sweep_records(&self, level: &Level, concerns: impl Fn(Token) -> bool) {
         let tied_to = level.slice.layout.anchor.load(Acquire);
         if tied_to != 0
@@ -212,7 +229,7 @@ impl Member {
     pub fn room(&self, card: Uuid) -> Option<Room> {
         let rooms = self.on(card).filter_map(|(level, at)| {
             let quota = level.slice.layout.quota(at)?;
-            self.sweep(level);
+            self.sweep_now_and_then(level);
             Some(Room { quota, left: quota.saturating_sub(level.slice.layout.account.used(at)) })
         });
         rooms.reduce(|one, other| Room { quota: one.quota.min(other.quota), left: one.left.min(other.left) })
@@ -247,12 +264,7 @@ impl Member {
         for (level, at) in self.on(card) {
             let (account, peak) = (&level.slice.layout.account, &level.slice.layout.cards[at].tally.peak);
             if account.used(at) > peak.load(Relaxed) {
-                // A sweep of many processes is slow, so those get a twentieth of the time at most.
-                let start = pace::now();
-                if start >= self.next_sweep.load(Relaxed) {
-                    self.sweep(level);
-                    self.next_sweep.store(start + 20 * (pace::now() - start), Relaxed);
-                }
+                self.sweep_now_and_then(level);
                 peak.fetch_max(account.used(at), Relaxed);
             }
         }

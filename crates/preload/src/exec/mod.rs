@@ -39,6 +39,11 @@ macro_rules! with_environment {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+                if next::$name.address().is_null() {
+                    // A program can find our export where an old libc has none.
+                    drop(KeptErrno(libc::ENOSYS));
+                    return -1;
+                }
                 // SAFETY: this is libc's signature, and the arguments are the caller's or a mended copy of them.
                 unsafe {
                     let native: unsafe extern "C" fn($($type),*) -> c_int = next::$name.get();

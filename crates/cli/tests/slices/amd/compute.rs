@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 use super::portable::KERNELS;
 use super::{assert_stops, machine, run, tenant};
 use crate::any_card::compute::assert_held;
-use crate::support::{Tenant, build, stdout};
+use crate::support::{Tenant, build, processor, stdout};
 
 #[test]
 fn every_entry_point_is_charged_and_held() {
+    let _alone = processor();
     let pairs = KERNELS.map(|how| (how, how)).into_iter().chain([("kernel", "copy"), ("kernel", "fill")]);
     std::thread::scope(|threads| {
         for (spender, follower) in pairs {
