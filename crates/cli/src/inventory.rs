@@ -5,14 +5,12 @@ use std::fs;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::os::unix::fs::MetadataExt;
 
+use gpuslice_driver::vendor::{self, VENDOR_VARIABLE};
 use gpuslice_driver::{Activity, Card, Error, Memory, Monitor, PerCard, Uuid, VENDORS, Vendor, simulated};
-use gpuslice_ledger::{Folder, setting};
+use gpuslice_ledger::Folder;
 
 use crate::failure::{Failure, Outcome};
-use crate::{libraries, simulate};
-
-/// Chooses the vendor, on a machine that has cards of several.
-const VENDOR_VARIABLE: &str = "GPUSLICE_VENDOR";
+use crate::libraries;
 
 /// The digest of the circumstances, and each card's UUID, name and size.
 type Record = (u64, Vec<((u64, u64), String, u64)>);
@@ -27,14 +25,7 @@ pub struct Absence {
 }
 
 pub fn candidates() -> Outcome<Vec<&'static Vendor>> {
-    if simulate::is_active() {
-        return Ok(vec![simulated::vendor()]);
-    }
-    let Some(name) = setting::variable(VENDOR_VARIABLE) else { return Ok(VENDORS.to_vec()) };
-    Vendor::named(&name.to_string_lossy()).map(|vendor| vec![vendor]).ok_or_else(|| {
-        let names: Vec<_> = VENDORS.iter().map(|vendor| vendor.name).collect();
-        Failure::usage(format!("{VENDOR_VARIABLE} {name:?} is no vendor; write one of {}", names.join(", ")))
-    })
+    vendor::candidates().map_err(Failure::usage)
 }
 
 thread_local! {

@@ -4,7 +4,7 @@ use std::io;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use gpuslice_driver::{Buffer, Card, Device, Error, Route, Vendor, label};
+use gpuslice_driver::{Buffer, Card, Error, Probe, Route, Vendor, label};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Outcome};
@@ -53,13 +53,13 @@ pub struct Report {
 
 /// Memory that is being taken in steps.
 struct Hoard<'a> {
-    device: &'a dyn Device,
+    device: &'a dyn Probe,
     buffers: Vec<Box<dyn Buffer + 'a>>,
     report: Report,
 }
 
 impl<'a> Hoard<'a> {
-    fn new(device: &'a dyn Device) -> Result<Self, Error> {
+    fn new(device: &'a dyn Probe) -> Result<Self, Error> {
         let memory = device.memory()?;
         Ok(Self {
             device,
@@ -88,13 +88,13 @@ impl<'a> Hoard<'a> {
     }
 }
 
-fn fill(device: &dyn Device, route: Route) -> Result<Report, Error> {
+fn fill(device: &dyn Probe, route: Route) -> Result<Report, Error> {
     let mut hoard = Hoard::new(device)?;
     while hoard.grow(route)? {}
     Ok(hoard.report)
 }
 
-fn work(device: &dyn Device, length: Duration) -> Result<Report, Error> {
+fn work(device: &dyn Probe, length: Duration) -> Result<Report, Error> {
     device.prepare_to_spin()?;
     let (mut hoard, start, mut kernels) = (Hoard::new(device)?, Instant::now(), 0);
     let steps = hoard.report.total.min(CEILING) as f64 / STEP as f64;
@@ -111,7 +111,7 @@ fn work(device: &dyn Device, length: Duration) -> Result<Report, Error> {
 
 impl Trial {
     pub fn perform(self) -> Outcome {
-        let on_card = |job: &dyn Fn(&dyn Device) -> Result<Report, Error>| {
+        let on_card = |job: &dyn Fn(&dyn Probe) -> Result<Report, Error>| {
             (self.vendor.open)().and_then(|device| job(&*device)).map_err(Failure::unenforceable)
         };
         let mut report = match self.job {

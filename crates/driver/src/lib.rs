@@ -1,4 +1,4 @@
-//! Each vendor's ABI, declared once and loaded at run time, and one safe [`Device`] trait over them.
+//! Each vendor's ABI, declared once and loaded at run time, and one [`device::Device`] trait over them.
 //!
 //! Nothing here links to a vendor's library or knows about slices. The hooks are generated from the same tables.
 
@@ -9,6 +9,7 @@ mod binding;
 pub mod cann;
 pub mod copier;
 pub mod cuda;
+pub mod device;
 pub mod hip;
 pub mod simulated;
 pub mod vendor;
@@ -62,6 +63,8 @@ pub enum Error {
     NoDriver(&'static str),
     #[error("this card or runtime has no such memory")]
     NoSuchRoute,
+    #[error("{0} is not supported")]
+    Unsupported(&'static str),
     #[error("out of device memory")]
     OutOfMemory,
     #[error("{call} failed with status {status}")]
@@ -91,7 +94,7 @@ pub trait Monitor {
 pub trait Buffer {}
 
 /// One card, opened for the calling thread.
-pub trait Device {
+pub trait Probe {
     fn memory(&self) -> Result<Memory, Error>;
     fn allocate(&self, route: Route, bytes: usize) -> Result<Box<dyn Buffer + '_>, Error>;
     /// Does what the first [`Self::spin`] would have to do first.

@@ -1,9 +1,26 @@
 //! All that the command line has to know of a vendor.
 
-use crate::{Device, Error, Monitor, Route, Uuid, cann, cuda, hip};
+use crate::device::Runtime;
+use crate::{Error, Monitor, Probe, Route, Uuid, cann, cuda, hip, simulated};
 
 /// On a machine with cards of several vendors, the first serves.
 pub static VENDORS: &[&Vendor] = &[&cuda::VENDOR, &cann::VENDOR, &hip::VENDOR];
+
+/// Chooses the vendor, on a machine that has cards of several.
+pub const VENDOR_VARIABLE: &str = "GPUSLICE_VENDOR";
+
+/// The vendors whose cards this process may use, in the order to try them. The error is a message.
+pub fn candidates() -> Result<Vec<&'static Vendor>, String> {
+    let set = |name| std::env::var_os(name).filter(|value| !value.is_empty());
+    if set(simulated::CONTROL_FILE).is_some() {
+        return Ok(vec![simulated::vendor()]);
+    }
+    let Some(name) = set(VENDOR_VARIABLE) else { return Ok(VENDORS.to_vec()) };
+    Vendor::named(&name.to_string_lossy()).map(|vendor| vec![vendor]).ok_or_else(|| {
+        let names: Vec<_> = VENDORS.iter().map(|vendor| vendor.name).collect();
+        format!("{VENDOR_VARIABLE} {name:?} is no vendor; write one of {}", names.join(", "))
+    })
+}
 
 /// A value for each variable, or `None` where it is to be unset.
 pub type Variables = Vec<(&'static str, Option<String>)>;
@@ -24,8 +41,10 @@ pub struct Vendor {
     pub reserve: u64,
     pub routes: &'static [Route],
     pub monitor: fn() -> Result<Box<dyn Monitor>, Error>,
+    /// Loads and starts the runtime, for good. That makes no context.
+    pub start: fn() -> Result<Box<dyn Runtime>, Error>,
     /// Opens the first card that the process sees.
-    pub open: fn() -> Result<Box<dyn Device>, Error>,
+    pub open: fn() -> Result<Box<dyn Probe>, Error>,
     /// What the visibility variables leave of the machine's cards, if any is set. The second list has the slice's.
     pub visible: fn(machine: &[Uuid], own: &[Uuid]) -> Option<Visible>,
     /// The variables with which a program sees exactly `cards`, or all if that is `None`.

@@ -1,4 +1,4 @@
-//! [`Device`] over the CANN runtime.
+//! [`Probe`] over the CANN runtime.
 
 use std::cell::OnceCell;
 use std::marker::PhantomData;
@@ -8,7 +8,7 @@ use super::abi::*;
 use super::{Api, LIBRARY};
 use crate::binding::load;
 use crate::copier::{BUFFER_BYTES, Copier};
-use crate::{Buffer, Device, Error, Memory, Route};
+use crate::{Buffer, Error, Memory, Probe, Route};
 
 /// The runtime's number for an application, among its own modules.
 const MODULE: u16 = 33;
@@ -17,7 +17,7 @@ const MODULE: u16 = 33;
 pub struct CannDevice {
     api: Api,
     stream: Handle,
-    /// What [`Device::spin`] copies within.
+    /// What [`Probe::spin`] copies within.
     scratch: DevicePointer,
     copier: OnceCell<Copier>,
     pool: OnceCell<Handle>,
@@ -81,7 +81,7 @@ impl Drop for CannDevice {
     }
 }
 
-impl Device for CannDevice {
+impl Probe for CannDevice {
     fn memory(&self) -> Result<Memory, Error> {
         let ask = |pool| {
             let mut memory = Memory::default();

@@ -29,6 +29,7 @@ pub static VENDOR: Vendor = Vendor {
     reserve: 128 << 20,
     routes: &[Route::Plain, Route::StreamOrdered, Route::Managed],
     monitor: || Ok(Box::new(dcmi::Session::open()?)),
+    start: || Err(crate::Error::Unsupported("the library")),
     open: || Ok(Box::new(device::CannDevice::open()?)),
     visible: |machine, _| Visible::by(VISIBLE_DEVICES, machine),
     showing: |machine, cards| vec![(VISIBLE_DEVICES, cards.map(|cards| ascending(machine, cards)))],

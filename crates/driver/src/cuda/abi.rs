@@ -36,6 +36,25 @@ pub const ATTRIBUTE_INTEGRATED: i32 = 18;
 pub const POINTER_IS_MANAGED: i32 = 8;
 pub const ALLOCATION_MANAGED: i32 = 2;
 pub const LOCATION_DEVICE: i32 = 1;
+pub const LOCATION_HOST: i32 = 2;
+pub const ALLOCATION_PINNED: i32 = 1;
+pub const ATTRIBUTE_PAGEABLE_ACCESS: i32 = 88;
+pub const ATTRIBUTE_CONCURRENT_MANAGED: i32 = 89;
+pub const ATTRIBUTE_HOST_PAGE_TABLES: i32 = 100;
+pub const ATTRIBUTE_VIRTUAL_MEMORY: i32 = 102;
+pub const POINTER_MEMORY_TYPE: i32 = 2;
+pub const POINTER_ON_DEVICE: i32 = 3;
+pub const POINTER_ORDINAL: i32 = 9;
+pub const MEMORY_TYPE_HOST: u32 = 1;
+pub const MEMORY_TYPE_DEVICE: u32 = 2;
+pub const HOST_PORTABLE_AND_MAPPED: u32 = 3;
+pub const HANDLE_DESCRIPTOR: i32 = 1;
+pub const POOL_RELEASE_THRESHOLD: i32 = 4;
+pub const GRANULARITY_RECOMMENDED: i32 = 1;
+pub const READ_WRITE: i32 = 3;
+pub const ADVISE_PREFERRED_LOCATION: i32 = 3;
+pub const USER_OBJECT_NO_SYNC: u32 = 1;
+pub const USER_OBJECT_MOVE: u32 = 1;
 pub const LOOKUP_PER_THREAD: u64 = 2;
 
 #[repr(C)]
@@ -52,6 +71,21 @@ pub struct AllocationProperties {
     pub kind: i32,
     pub handle_types: i32,
     pub location: Location,
+}
+
+/// Either of them whole, with all other fields zero.
+#[repr(C)]
+pub struct FullProperties {
+    pub first: AllocationProperties,
+    pub rest: [u64; 9],
+}
+
+/// `CUmemAccessDesc`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub location: Location,
+    pub flags: i32,
 }
 
 /// The first fields of `CUlaunchConfig`.
@@ -115,6 +149,44 @@ macro_rules! cuda_calls {
             cuEventRecord(event: Handle, stream: Handle);
             cuEventQuery(event: Handle);
             cuEventDestroy_v2(event: Handle);
+            cuEventSynchronize(event: Handle);
+            cuEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
+            cuDeviceGetCount(count: *mut i32);
+            cuPointerGetAttributes(count: u32, names: *const i32, values: *const *mut c_void, pointer: DevicePointer);
+            cuMemHostAlloc(pointer: *mut DevicePointer, bytes: usize, flags: u32);
+            cuMemFreeHost(pointer: DevicePointer);
+            cuMemHostRegister_v2(pointer: DevicePointer, bytes: usize, flags: u32);
+            cuMemHostUnregister(pointer: DevicePointer);
+            cuIpcGetMemHandle(handle: *mut [u8; 64], pointer: DevicePointer);
+            cuMemPoolCreate(pool: *mut Handle, properties: *const FullProperties);
+            cuMemPoolSetAttribute(pool: Handle, attribute: i32, value: *const c_void);
+            cuMemPoolDestroy(pool: Handle);
+            cuMemAllocFromPoolAsync(pointer: *mut DevicePointer, bytes: usize, pool: Handle, stream: Handle);
+            cuMemFreeAsync(pointer: DevicePointer, stream: Handle);
+            cuMemGetAllocationGranularity(bytes: *mut usize, properties: *const FullProperties, option: i32);
+            cuMemAddressReserve(start: *mut DevicePointer, bytes: usize, alignment: usize, hint: u64, flags: u64);
+            cuMemAddressFree(start: DevicePointer, bytes: usize);
+            cuMemCreate(page: *mut u64, bytes: usize, properties: *const FullProperties, flags: u64);
+            cuMemRelease(page: u64);
+            cuMemMap(at: DevicePointer, bytes: usize, offset: usize, page: u64, flags: u64);
+            cuMemSetAccess(start: DevicePointer, bytes: usize, rights: *const Access, count: usize);
+            cuMemUnmap(start: DevicePointer, bytes: usize);
+            cuMemcpyAsync(to: DevicePointer, from: DevicePointer, bytes: usize, stream: Handle);
+            cuMemsetD8Async(to: DevicePointer, value: u8, bytes: usize, stream: Handle);
+            cuMemPrefetchAsync_v2(start: DevicePointer, bytes: usize, to: Location, flags: u32, stream: Handle);
+            cuMemAdvise_v2(start: DevicePointer, bytes: usize, advice: i32, place: Location);
+            cuStreamCreate(stream: *mut Handle, flags: u32);
+            cuStreamDestroy_v2(stream: Handle);
+            cuStreamSynchronize(stream: Handle);
+            cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
+            cuStreamGetCaptureInfo_v2(
+                stream: Handle, status: *mut i32, id: *mut u64, graph: *mut Handle, nodes: *mut c_void,
+                count: *mut usize
+            );
+            cuUserObjectCreate(
+                object: *mut Handle, data: *mut c_void, end: extern "C" fn(*mut c_void), count: u32, flags: u32
+            );
+            cuGraphRetainUserObject(graph: Handle, object: Handle, count: u32, flags: u32);
         }
     };
 }

@@ -1,4 +1,4 @@
-//! [`Device`] over the CUDA driver API.
+//! [`Probe`] over the CUDA driver API.
 
 use std::ffi::{CString, c_void};
 use std::marker::PhantomData;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::abi::*;
 use super::{Api, KERNELS, LIBRARY};
 use crate::binding::load;
-use crate::{Buffer, Device, Error, Memory, Route};
+use crate::{Buffer, Error, Memory, Probe, Route};
 
 /// A card's primary context, current on the thread that opened it.
 pub struct CudaDevice {
@@ -44,7 +44,7 @@ impl Drop for CudaDevice {
     }
 }
 
-impl Device for CudaDevice {
+impl Probe for CudaDevice {
     fn memory(&self) -> Result<Memory, Error> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both pointers are to live locals.

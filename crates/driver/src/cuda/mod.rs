@@ -1,10 +1,12 @@
 //! NVIDIA: the CUDA driver API, NVML, and the requests that both send to the kernel driver.
 
 pub mod abi;
+mod card;
 mod device;
 pub mod nvml;
 pub mod proc;
 pub mod rm;
+mod runtime;
 mod work;
 
 use std::ffi::{c_char, c_void};
@@ -26,6 +28,7 @@ pub static VENDOR: Vendor = Vendor {
     reserve: 0,
     routes: &[Route::Plain, Route::StreamOrdered, Route::Managed],
     monitor: || Ok(Box::new(nvml::Session::open()?)),
+    start: || Ok(Box::new(runtime::CudaRuntime::start()?)),
     open: || Ok(Box::new(device::CudaDevice::open(0)?)),
     // A number in the variable counts among the slice's cards.
     visible: |_, own| Visible::by(VISIBLE_DEVICES, own),

@@ -1,4 +1,4 @@
-//! [`Device`] over HIP.
+//! [`Probe`] over HIP.
 
 use std::cell::OnceCell;
 use std::marker::PhantomData;
@@ -8,7 +8,7 @@ use super::abi::*;
 use super::{Api, LIBRARIES, LIBRARY};
 use crate::binding::load;
 use crate::copier::{BUFFER_BYTES, Copier};
-use crate::{Buffer, Device, Error, Memory, Route};
+use crate::{Buffer, Error, Memory, Probe, Route};
 
 /// The first card, current on the thread that opened it.
 pub struct HipDevice {
@@ -66,7 +66,7 @@ impl HipDevice {
     }
 }
 
-impl Device for HipDevice {
+impl Probe for HipDevice {
     fn memory(&self) -> Result<Memory, Error> {
         let mut memory = Memory::default();
         // SAFETY: both pointers are into a live local.

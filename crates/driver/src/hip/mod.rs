@@ -27,6 +27,7 @@ pub static VENDOR: Vendor = Vendor {
     reserve: 0,
     routes: &[Route::Plain, Route::StreamOrdered, Route::Managed],
     monitor: || Ok(Box::new(monitor::Sysfs::open()?)),
+    start: || Err(crate::Error::Unsupported("the library")),
     open: || Ok(Box::new(device::HipDevice::open()?)),
     visible: |machine, _| visibility::visible(machine),
     showing: visibility::showing,

@@ -13,8 +13,6 @@ use crate::cuda::engine::Operation;
 use crate::cuda::memory::{Block, Kind, Mapping, PAGE};
 use crate::ffi::{In, Out};
 
-const POINTER_MEMORY_TYPE: i32 = 2;
-
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct ArrayShape<const DIMENSIONS: usize> {

@@ -1,0 +1,333 @@
+//! [`Device`] over the CUDA driver API, in each card's primary context.
+
+use std::ffi::{CString, c_void};
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use super::abi::*;
+use super::{Api, KERNELS};
+use crate::device::*;
+use crate::{Error, Memory};
+
+type Outcome<T = ()> = Result<T, Error>;
+
+pub struct CudaCard {
+    api: &'static Api,
+    ordinal: Ordinal,
+    /// It is never released, since memory that was handed out may be used until the process ends.
+    context: OnceLock<Handle>,
+    spin: OnceLock<Handle>,
+}
+
+/// Makes a call in the card's context, and gives the value of `$out` afterwards.
+macro_rules! within {
+    ($card:expr, $name:ident($($argument:expr),*)) => {
+        // SAFETY: the outputs are live locals, and the caller vouches for the handles and ranges that it passes.
+        $card.within(|api| unsafe { checked!(api, $name($($argument),*)) })
+    };
+    ($card:expr, $out:ident = $name:ident($($argument:expr),*)) => {{
+        let mut $out = Default::default();
+        within!($card, $name($($argument),*)).map(|()| $out)
+    }};
+}
+
+impl CudaCard {
+    pub fn new(api: &'static Api, ordinal: Ordinal) -> Self {
+        Self { api, ordinal, context: OnceLock::new(), spin: OnceLock::new() }
+    }
+
+    #[inline]
+    fn context(&self) -> Outcome<Handle> {
+        self.context.get().copied().map_or_else(
+            || {
+                let mut context = 0;
+                // SAFETY: the output is a live local.
+                unsafe { checked!(self.api, cuDevicePrimaryCtxRetain(&mut context, self.ordinal)) }?;
+                Ok(*self.context.get_or_init(|| context))
+            },
+            Ok,
+        )
+    }
+
+    #[inline]
+    fn within<T>(&self, call: impl FnOnce(&Api) -> Outcome<T>) -> Outcome<T> {
+        let before = self.make_current()?;
+        let outcome = call(self.api);
+        // SAFETY: this is what the thread had a moment ago.
+        unsafe { self.restore(before) };
+        outcome
+    }
+
+    fn attribute(&self, attribute: i32) -> Outcome<bool> {
+        let mut value = 0;
+        // SAFETY: the output is a live local.
+        unsafe { checked!(self.api, cuDeviceGetAttribute(&mut value, attribute, self.ordinal)) }.map(|()| value != 0)
+    }
+
+    fn location(&self, place: Place) -> Location {
+        match place {
+            Place::Card => Location { kind: LOCATION_DEVICE, id: self.ordinal },
+            Place::Host => Location { kind: LOCATION_HOST, id: 0 },
+        }
+    }
+
+    fn properties(&self, kind: i32, handle_types: i32) -> FullProperties {
+        let first = AllocationProperties { kind, handle_types, location: self.location(Place::Card) };
+        FullProperties { first, rest: [0; 9] }
+    }
+
+    fn spin_kernel(&self) -> Outcome<Handle> {
+        self.spin.get().copied().map_or_else(
+            || {
+                let image = CString::new(KERNELS).expect("PTX has no NUL");
+                let module = within!(self, module = cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
+                let kernel = within!(self, kernel = cuModuleGetFunction(&mut kernel, module, c"spin".as_ptr()))?;
+                Ok(*self.spin.get_or_init(|| kernel))
+            },
+            Ok,
+        )
+    }
+}
+
+impl Device for CudaCard {
+    fn ordinal(&self) -> u32 {
+        self.ordinal as u32
+    }
+
+    fn memory(&self) -> Outcome<Memory> {
+        let (mut free, mut total) = (0, 0);
+        within!(self, cuMemGetInfo_v2(&mut free, &mut total))
+            .map(|()| Memory { total: total as u64, free: free as u64 })
+    }
+
+    fn addressing(&self) -> Outcome<Addressing> {
+        Ok(match (self.attribute(ATTRIBUTE_PAGEABLE_ACCESS)?, self.attribute(ATTRIBUTE_HOST_PAGE_TABLES)?) {
+            (false, _) => Addressing::None,
+            (true, false) => Addressing::Hmm,
+            (true, true) => Addressing::Ats,
+        })
+    }
+
+    fn synchronize(&self) -> Outcome {
+        within!(self, cuCtxSynchronize())
+    }
+
+    #[inline]
+    fn make_current(&self) -> Outcome<usize> {
+        let (context, mut before) = (self.context()?, 0);
+        // SAFETY: the context exists, and the output is a live local.
+        unsafe {
+            checked!(self.api, cuCtxGetCurrent(&mut before))?;
+            if before != context {
+                checked!(self.api, cuCtxSetCurrent(context))?;
+            }
+        }
+        Ok(before)
+    }
+
+    #[inline]
+    unsafe fn restore(&self, before: usize) {
+        if self.context.get() != Some(&before) {
+            // SAFETY: the caller vouches for the context.
+            unsafe { self.api.cuCtxSetCurrent(before) };
+        }
+    }
+
+    fn allocate(&self, kind: Kind, bytes: usize) -> Outcome<Address> {
+        match kind {
+            Kind::Device => within!(self, at = cuMemAlloc_v2(&mut at, bytes)),
+            Kind::Managed => within!(self, at = cuMemAllocManaged(&mut at, bytes, ATTACH_GLOBAL)),
+            Kind::Pinned => within!(self, at = cuMemHostAlloc(&mut at, bytes, HOST_PORTABLE_AND_MAPPED)),
+            Kind::Pageable => Err(Error::Unsupported("allocating pageable memory")),
+        }
+    }
+
+    unsafe fn free(&self, kind: Kind, address: Address) -> Outcome {
+        if kind == Kind::Pinned { within!(self, cuMemFreeHost(address)) } else { within!(self, cuMemFree_v2(address)) }
+    }
+
+    unsafe fn register(&self, address: Address, bytes: usize) -> Outcome {
+        within!(self, cuMemHostRegister_v2(address, bytes, HOST_PORTABLE_AND_MAPPED))
+    }
+
+    unsafe fn unregister(&self, address: Address) -> Outcome {
+        within!(self, cuMemHostUnregister(address))
+    }
+
+    unsafe fn ipc_handle(&self, base: Address) -> Outcome<[u8; 64]> {
+        let mut handle = [0; 64];
+        within!(self, cuIpcGetMemHandle(&mut handle, base)).map(|()| handle)
+    }
+
+    fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool> {
+        let kind = if options.managed { ALLOCATION_MANAGED } else { ALLOCATION_PINNED };
+        let properties = self.properties(kind, if options.exportable { HANDLE_DESCRIPTOR } else { 0 });
+        let pool = within!(self, pool = cuMemPoolCreate(&mut pool, &properties))?;
+        let threshold = (&raw const options.release_threshold).cast();
+        within!(self, cuMemPoolSetAttribute(pool, POOL_RELEASE_THRESHOLD, threshold))
+            .inspect_err(|_| drop(within!(self, cuMemPoolDestroy(pool))))
+            .map(|()| RawPool(pool))
+    }
+
+    unsafe fn destroy_pool(&self, pool: RawPool) -> Outcome {
+        within!(self, cuMemPoolDestroy(pool.0))
+    }
+
+    unsafe fn allocate_in_order(&self, pool: RawPool, bytes: usize, stream: RawStream) -> Outcome<Address> {
+        within!(self, at = cuMemAllocFromPoolAsync(&mut at, bytes, pool.0, stream.0))
+    }
+
+    unsafe fn free_in_order(&self, address: Address, stream: RawStream) -> Outcome {
+        within!(self, cuMemFreeAsync(address, stream.0))
+    }
+
+    fn page_size(&self) -> Outcome<usize> {
+        if !self.attribute(ATTRIBUTE_VIRTUAL_MEMORY)? {
+            return Err(Error::Unsupported("mapping pages"));
+        }
+        let properties = self.properties(ALLOCATION_PINNED, 0);
+        within!(self, bytes = cuMemGetAllocationGranularity(&mut bytes, &properties, GRANULARITY_RECOMMENDED))
+    }
+
+    fn reserve_addresses(&self, bytes: usize) -> Outcome<Address> {
+        within!(self, start = cuMemAddressReserve(&mut start, bytes, 0, 0, 0))
+    }
+
+    unsafe fn release_addresses(&self, start: Address, bytes: usize) -> Outcome {
+        within!(self, cuMemAddressFree(start, bytes))
+    }
+
+    fn new_page(&self, bytes: usize) -> Outcome<Page> {
+        within!(self, page = cuMemCreate(&mut page, bytes, &self.properties(ALLOCATION_PINNED, 0), 0)).map(Page)
+    }
+
+    unsafe fn release_page(&self, page: Page) -> Outcome {
+        within!(self, cuMemRelease(page.0))
+    }
+
+    unsafe fn map(&self, at: Address, bytes: usize, page: Page) -> Outcome {
+        within!(self, cuMemMap(at, bytes, 0, page.0, 0))
+    }
+
+    unsafe fn grant(&self, start: Address, bytes: usize, users: &[u32]) -> Outcome {
+        let right =
+            |&id: &u32| Access { location: Location { kind: LOCATION_DEVICE, id: id as i32 }, flags: READ_WRITE };
+        let rights: Vec<_> = users.iter().map(right).collect();
+        within!(self, cuMemSetAccess(start, bytes, rights.as_ptr(), rights.len()))
+    }
+
+    unsafe fn unmap(&self, start: Address, bytes: usize, _: usize) -> Outcome {
+        within!(self, cuMemUnmap(start, bytes))
+    }
+
+    fn new_stream(&self) -> Outcome<RawStream> {
+        within!(self, stream = cuStreamCreate(&mut stream, STREAM_NON_BLOCKING)).map(RawStream)
+    }
+
+    unsafe fn destroy_stream(&self, stream: RawStream) -> Outcome {
+        within!(self, cuStreamDestroy_v2(stream.0))
+    }
+
+    #[inline]
+    unsafe fn stream_id(&self, stream: RawStream) -> Outcome<Option<u64>> {
+        let mut id = 0;
+        // SAFETY: the caller vouches for the stream, which brings its own context.
+        unsafe { checked!(self.api, cuStreamGetId(stream.0, &mut id)) }.map(|()| Some(id))
+    }
+
+    unsafe fn wait_for_stream(&self, stream: RawStream) -> Outcome {
+        within!(self, cuStreamSynchronize(stream.0))
+    }
+
+    #[inline]
+    unsafe fn capture(&self, stream: RawStream) -> Outcome<Option<u64>> {
+        let (mut status, mut id) = (0, 0);
+        if stream.0 > PER_THREAD_STREAM {
+            // SAFETY: the caller vouches for the stream, which brings its own context.
+            unsafe { checked!(self.api, cuStreamIsCapturing(stream.0, &mut status)) }?;
+            if status == 0 {
+                return Ok(None);
+            }
+        }
+        within!(self, cuStreamGetCaptureInfo_v2(stream.0, &mut status, &mut id, null_mut(), null_mut(), null_mut()))?;
+        Ok((status != 0).then_some(id))
+    }
+
+    unsafe fn on_graph_end(&self, stream: RawStream, notice: Box<dyn FnOnce() + Send>) -> Outcome {
+        extern "C" fn give(notice: *mut c_void) {
+            // SAFETY: the pointer is from `Box::into_raw` below, and the driver calls this once.
+            unsafe { Box::from_raw(notice.cast::<Box<dyn FnOnce() + Send>>())() }
+        }
+        let graph = within!(
+            self,
+            graph = cuStreamGetCaptureInfo_v2(stream.0, &mut 0, &mut 0, &mut graph, null_mut(), null_mut())
+        )?;
+        let notice = Box::into_raw(Box::new(notice)).cast();
+        let object = within!(self, object = cuUserObjectCreate(&mut object, notice, give, 1, USER_OBJECT_NO_SYNC))?;
+        within!(self, cuGraphRetainUserObject(graph, object, 1, USER_OBJECT_MOVE))
+    }
+
+    fn exchange_capture_mode(&self, mut mode: CaptureMode) -> CaptureMode {
+        // SAFETY: the mode is a live local.
+        unsafe { self.api.cuThreadExchangeStreamCaptureMode(&mut mode.0) };
+        mode
+    }
+
+    fn new_event(&self, timed: bool) -> Outcome<RawEvent> {
+        within!(self, event = cuEventCreate(&mut event, if timed { 0 } else { EVENT_DISABLE_TIMING })).map(RawEvent)
+    }
+
+    unsafe fn destroy_event(&self, event: RawEvent) -> Outcome {
+        within!(self, cuEventDestroy_v2(event.0))
+    }
+
+    unsafe fn record(&self, event: RawEvent, stream: RawStream) -> Outcome {
+        within!(self, cuEventRecord(event.0, stream.0))
+    }
+
+    unsafe fn has_passed(&self, event: RawEvent) -> Outcome<bool> {
+        match within!(self, cuEventQuery(event.0)) {
+            Err(Error::Call { status: NOT_READY, .. }) => Ok(false),
+            outcome => outcome.map(|()| true),
+        }
+    }
+
+    unsafe fn wait_for_event(&self, event: RawEvent) -> Outcome {
+        within!(self, cuEventSynchronize(event.0))
+    }
+
+    unsafe fn order_after(&self, stream: RawStream, event: RawEvent) -> Outcome {
+        within!(self, cuStreamWaitEvent(stream.0, event.0, 0))
+    }
+
+    unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Outcome<Duration> {
+        let milliseconds: f32 = within!(self, time = cuEventElapsedTime(&mut time, start.0, end.0))?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+    }
+
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: RawStream) -> Outcome {
+        within!(self, cuMemcpyAsync(to, from, bytes, stream.0))
+    }
+
+    unsafe fn fill(&self, to: Address, value: u8, bytes: usize, stream: RawStream) -> Outcome {
+        within!(self, cuMemsetD8Async(to, value, bytes, stream.0))
+    }
+
+    unsafe fn prefetch(&self, start: Address, bytes: usize, to: Place, stream: RawStream) -> Outcome {
+        if !self.attribute(ATTRIBUTE_CONCURRENT_MANAGED)? {
+            return Err(Error::Unsupported("prefetching"));
+        }
+        within!(self, cuMemPrefetchAsync_v2(start, bytes, self.location(to), 0, stream.0))
+    }
+
+    unsafe fn prefer(&self, start: Address, bytes: usize, place: Place) -> Outcome {
+        within!(self, cuMemAdvise_v2(start, bytes, ADVISE_PREFERRED_LOCATION, self.location(place)))
+    }
+
+    unsafe fn spin(&self, duration: Duration, stream: RawStream) -> Outcome {
+        let (kernel, mut nanoseconds) = (self.spin_kernel()?, duration.as_nanos() as u64);
+        let mut arguments = [(&raw mut nanoseconds).cast::<c_void>()];
+        within!(self, cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream.0, arguments.as_mut_ptr(), null_mut()))
+    }
+}

@@ -1,0 +1,178 @@
+//! One interface to the cards of any vendor. A primitive that a vendor lacks gives [`Error::Unsupported`].
+//!
+//! Any thread may make any call. None changes the thread's current card, and none that succeeds changes the runtime's
+//! last error. A card gets a context at the first call that needs one there.
+
+use std::time::Duration;
+
+use crate::{Error, Memory, Vendor};
+
+/// In the one address space that the host and the cards share.
+pub type Address = u64;
+type Outcome<T = ()> = Result<T, Error>;
+
+/// A vendor's handle of a stream. The two constants mean the same on every vendor.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct RawStream(pub usize);
+
+impl RawStream {
+    /// The card's default stream, which all threads share.
+    pub const DEFAULT: Self = Self(0);
+    pub const PER_THREAD: Self = Self(2);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawEvent(pub usize);
+
+/// Physical memory, which has no address until it is mapped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Page(pub u64);
+
+/// One of the driver's own stream-ordered pools.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawPool(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Kind {
+    Device,
+    Managed,
+    /// Page-locked host memory.
+    Pinned,
+    /// Ordinary host memory, and any address that the driver does not know.
+    Pageable,
+}
+
+/// What the driver says of an address.
+#[derive(Clone, Copy, Debug)]
+pub struct Pointer {
+    pub kind: Kind,
+    /// The card that it was made for.
+    pub card: Option<u32>,
+    /// Where a card would find it. Having one does not make pageable memory safe to use there.
+    pub on_device: Option<Address>,
+}
+
+/// How a card reaches pageable memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Addressing {
+    None,
+    /// By faults that the kernel serves.
+    Hmm,
+    /// Through the host's page tables.
+    Ats,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Card,
+    Host,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PoolOptions {
+    /// The bytes that the pool keeps when a stream is waited for.
+    pub release_threshold: u64,
+    pub managed: bool,
+    /// Whether it can be exported to another process.
+    pub exportable: bool,
+}
+
+/// A vendor's runtime, started.
+pub trait Runtime: Send + Sync {
+    fn vendor(&self) -> &'static Vendor;
+    /// The cards that this process sees, by their ordinals.
+    fn devices(&self) -> &[Box<dyn Device>];
+    /// The calling thread's card, if it has one.
+    fn current(&self) -> Option<u32>;
+    /// Only the library's residency function calls this.
+    fn pointer(&self, address: Address) -> Outcome<Pointer>;
+}
+
+/// # Safety
+/// For each unsafe method: its handles exist and are this card's, and its ranges are valid for what it does to them,
+/// until the stream has done it.
+#[allow(clippy::missing_safety_doc)]
+pub trait Device: Send + Sync {
+    fn ordinal(&self) -> u32;
+    fn memory(&self) -> Outcome<Memory>;
+    fn addressing(&self) -> Outcome<Addressing>;
+    /// Waits for all of the card's streams. It spoils any capture that is open.
+    fn synchronize(&self) -> Outcome;
+    /// Makes this the thread's card. Gives what [`Self::restore`] needs to undo that.
+    fn make_current(&self) -> Outcome<usize>;
+    unsafe fn restore(&self, before: usize);
+
+    /// Memory of any kind but pageable.
+    fn allocate(&self, kind: Kind, bytes: usize) -> Outcome<Address>;
+    unsafe fn free(&self, kind: Kind, address: Address) -> Outcome;
+    /// Pins host memory, and maps it for all cards.
+    unsafe fn register(&self, address: Address, bytes: usize) -> Outcome;
+    unsafe fn unregister(&self, address: Address) -> Outcome;
+    /// What another process opens a plain device allocation by.
+    unsafe fn ipc_handle(&self, base: Address) -> Outcome<[u8; 64]>;
+
+    fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool>;
+    unsafe fn destroy_pool(&self, pool: RawPool) -> Outcome;
+    unsafe fn allocate_in_order(&self, pool: RawPool, bytes: usize, stream: RawStream) -> Outcome<Address>;
+    unsafe fn free_in_order(&self, address: Address, stream: RawStream) -> Outcome;
+
+    /// The size of every [`Page`], and the unit of reserved addresses.
+    fn page_size(&self) -> Outcome<usize>;
+    fn reserve_addresses(&self, bytes: usize) -> Outcome<Address>;
+    unsafe fn release_addresses(&self, start: Address, bytes: usize) -> Outcome;
+    fn new_page(&self, bytes: usize) -> Outcome<Page>;
+    /// Its memory lasts until it is unmapped everywhere too.
+    unsafe fn release_page(&self, page: Page) -> Outcome;
+    /// A page may be mapped at several addresses. No card can use it there until it is granted.
+    unsafe fn map(&self, at: Address, bytes: usize, page: Page) -> Outcome;
+    /// Lets the cards `users` read and write a run of mapped pages.
+    unsafe fn grant(&self, start: Address, bytes: usize, users: &[u32]) -> Outcome;
+    /// A run of mapped pages, each of `page_bytes`, that no stream is using.
+    unsafe fn unmap(&self, start: Address, bytes: usize, page_bytes: usize) -> Outcome;
+
+    /// One that does not wait for the default stream.
+    fn new_stream(&self) -> Outcome<RawStream>;
+    unsafe fn destroy_stream(&self, stream: RawStream) -> Outcome;
+    /// Tells a stream from all that have or had the same handle, or `None` if the vendor cannot. Not for the two
+    /// constants, or during a capture.
+    unsafe fn stream_id(&self, stream: RawStream) -> Outcome<Option<u64>>;
+    unsafe fn wait_for_stream(&self, stream: RawStream) -> Outcome;
+    /// The id of the capture that the stream is in, which streams that have joined it share.
+    unsafe fn capture(&self, stream: RawStream) -> Outcome<Option<u64>>;
+    /// Has `notice` called once the graph that the stream is capturing, and all made from it, is gone. That may be on
+    /// any thread, where no call of the runtime is allowed.
+    unsafe fn on_graph_end(&self, stream: RawStream, notice: Box<dyn FnOnce() + Send>) -> Outcome;
+    /// Sets the calling thread's capture mode, and gives the one before.
+    fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode;
+
+    /// One that can be recorded again and again.
+    fn new_event(&self, timed: bool) -> Outcome<RawEvent>;
+    unsafe fn destroy_event(&self, event: RawEvent) -> Outcome;
+    /// The event can be asked and waited for even after the stream is destroyed.
+    unsafe fn record(&self, event: RawEvent, stream: RawStream) -> Outcome;
+    unsafe fn has_passed(&self, event: RawEvent) -> Outcome<bool>;
+    unsafe fn wait_for_event(&self, event: RawEvent) -> Outcome;
+    /// Has the stream wait for what the event stands for now.
+    unsafe fn order_after(&self, stream: RawStream, event: RawEvent) -> Outcome;
+    unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Outcome<Duration>;
+
+    /// Between any two kinds of memory.
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: RawStream) -> Outcome;
+    /// Of memory that the card can touch.
+    unsafe fn fill(&self, to: Address, value: u8, bytes: usize, stream: RawStream) -> Outcome;
+    /// Of memory that can move: managed memory, or pageable memory where the card addresses it.
+    unsafe fn prefetch(&self, start: Address, bytes: usize, to: Place, stream: RawStream) -> Outcome;
+    /// Says where memory that can move should stay.
+    unsafe fn prefer(&self, start: Address, bytes: usize, place: Place) -> Outcome;
+    /// Queues a kernel that keeps the card busy for `duration`, where one can be shipped.
+    unsafe fn spin(&self, duration: Duration, stream: RawStream) -> Outcome;
+}
+
+/// Which calls a capture on any thread forbids this thread. All vendors number the modes alike.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CaptureMode(pub i32);
+
+impl CaptureMode {
+    pub const RELAXED: Self = Self(2);
+}

@@ -1,0 +1,15 @@
+//! Pointer residency and stream-ordered memory resources, on NVIDIA, AMD and Ascend cards, inside or outside a slice.
+//!
+//! No vendor's library is loaded until a card is first asked for, and no card gets a context until it is used.
+
+mod card;
+mod error;
+pub mod memory;
+mod runtime;
+mod stream;
+
+pub use card::{Card, CurrentCard};
+pub use error::{Error, Result};
+pub use gpuslice_driver::Memory;
+pub use gpuslice_driver::device::Address;
+pub use stream::{Event, Stream, StreamRef};

@@ -1,0 +1,43 @@
+use std::any::Any;
+use std::sync::Arc;
+
+use super::Kind;
+use crate::{Address, Card, Error, Result, StreamRef};
+
+/// Every block is aligned to this at least.
+pub const ALIGNMENT: usize = 256;
+
+pub type Shared = Arc<dyn Resource>;
+
+/// Where memory comes from. A request for 0 bytes gives the address 0, holds nothing, and may be freed or not.
+pub trait Resource: Any + Send + Sync {
+    fn card(&self) -> Card;
+    fn kind(&self) -> Kind;
+
+    /// `alignment` is a power of two. A resource that cannot give it refuses.
+    fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address>;
+
+    /// # Safety
+    /// Nothing uses the block any more, but for work that `stream` has been given or waits for. `bytes` and `alignment`
+    /// are as they were asked for.
+    unsafe fn deallocate(&self, address: Address, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result;
+
+    /// The resource that it takes its memory from.
+    fn upstream(&self) -> Option<&Shared> {
+        None
+    }
+}
+
+/// Refuses an alignment that is no power of two, or is above `most`.
+#[inline]
+pub(crate) fn check_alignment(alignment: usize, most: usize) -> Result {
+    if alignment.is_power_of_two() && alignment <= most { Ok(()) } else { Err(bad_alignment(alignment, most)) }
+}
+
+#[cold]
+fn bad_alignment(alignment: usize, most: usize) -> Error {
+    Error::Invalid(match alignment.is_power_of_two() {
+        true => format!("an alignment of {alignment} is above this resource's {most}; put the aligned adaptor over it"),
+        false => format!("an alignment of {alignment} is not a power of two"),
+    })
+}

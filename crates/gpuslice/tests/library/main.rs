@@ -1,0 +1,7 @@
+//! Tests of the library, each in a process of its own under the built command.
+//!
+//! A test runs on simulated cards. One that says `real` runs on the machine's first GPU instead, if
+//! `GPUSLICE_TEST_GPU` is set, and is named `any_card_…`.
+
+mod direct;
+mod support;
