@@ -1,11 +1,11 @@
 //! The requests to AMD's kernel driver that ROCr sends for memory and queues.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{c_int, c_ulong};
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gpuslice_driver::argument::Argument;
@@ -15,11 +15,16 @@ use libc::{EINVAL, ENOMEM};
 
 use crate::memory::{self, Block, CLIENT_BITS, GRANULE};
 
-/// By handle: the card, and the block unless it is host memory.
-type Allocations = BTreeMap<u64, (u32, Option<Block>)>;
+/// This process's memory.
+#[derive(Default)]
+struct Allocations {
+    /// By handle. Host memory has no block.
+    blocks: BTreeMap<u64, Option<Block>>,
+    freed: BTreeSet<u64>,
+}
 
 fn allocations() -> MutexGuard<'static, Allocations> {
-    static ALLOCATIONS: Mutex<Allocations> = Mutex::new(BTreeMap::new());
+    static ALLOCATIONS: LazyLock<Mutex<Allocations>> = LazyLock::new(Mutex::default);
     ALLOCATIONS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -47,11 +52,6 @@ pub fn answer(control: BorrowedFd<'_>, request: c_ulong, argument: Argument) -> 
     Ok(())
 }
 
-fn tally(control: BorrowedFd<'_>, all: &Allocations, card: u32) {
-    let blocks = all.values().filter(|(on, _)| *on == card).filter_map(|(_, block)| block.as_ref());
-    memory::set_tally(control, card, client(), blocks);
-}
-
 /// As in the real driver, a handle is the card's id and the lowest number that is not in use.
 fn alloc(control: BorrowedFd<'_>, asked: Alloc) -> Result<Alloc, c_int> {
     static MADE: AtomicU32 = AtomicU32::new(0);
@@ -59,21 +59,24 @@ fn alloc(control: BorrowedFd<'_>, asked: Alloc) -> Result<Alloc, c_int> {
     let bytes = Some(asked.size).filter(|&size| size > 0).ok_or(EINVAL)?.checked_next_multiple_of(GRANULE);
     let take = || {
         let id = simulated::block_id(client(), MADE.fetch_add(1, Relaxed));
-        bytes.and_then(|bytes| Block::new(card, id, bytes)).filter(|block| block.hold(control)).ok_or(ENOMEM)
+        bytes.and_then(|bytes| Block::take(control, client(), card, id, bytes)).ok_or(ENOMEM)
     };
     let block = (asked.flags & kfd::VRAM != 0).then(take).transpose()?;
-    let handle = (u64::from(asked.gpu_id) << 32..u64::MAX).find(|handle| !all.contains_key(handle)).ok_or(ENOMEM)?;
-    all.insert(handle, (card, block));
-    tally(control, &all, card);
+    let of_card = u64::from(asked.gpu_id) << 32..(u64::from(asked.gpu_id) + 1) << 32;
+    let next = all.blocks.range(of_card.clone()).next_back().map_or(of_card.start, |(last, _)| last + 1);
+    let handle = all.freed.range(of_card).next().copied().unwrap_or(next);
+    all.freed.remove(&handle);
+    all.blocks.insert(handle, block);
     Ok(Alloc { handle, ..asked })
 }
 
 fn free(control: BorrowedFd<'_>, handle: u64) -> Result<(), c_int> {
     simulated::fault("kernel-free").map_or(Ok(()), Err)?;
     let mut all = allocations();
-    let (card, block) = all.remove(&handle).ok_or(EINVAL)?;
-    block.inspect(|block| block.release(control));
-    tally(control, &all, card);
+    if let Some(block) = all.blocks.remove(&handle).ok_or(EINVAL)? {
+        block.release(control, std::iter::empty());
+    }
+    all.freed.insert(handle);
     drop(all);
     simulated::fault("slow-free").inspect(|&it| std::thread::sleep(Duration::from_millis(it as u64)));
     Ok(())

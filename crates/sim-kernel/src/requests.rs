@@ -43,7 +43,15 @@ pub fn answer(control: BorrowedFd<'_>, number: u8, argument: Argument) -> Option
         rm::ALLOC => (kernel.alloc(argument.read()?, argument), offset_of!(AllocLong, status)),
         rm::FREE => (kernel.free(argument.read()?), offset_of!(Free, status)),
         rm::CONTROL => (kernel.control(argument.read()?), offset_of!(Control, status)),
-        rm::SHARE => (Ok(()), offset_of!(Share, status)),
+        rm::SHARE => {
+            let Share { client, handle, .. } = argument.read()?;
+            let outcome = kernel.share(client, handle).map(drop);
+            // Host memory is no block of a card's.
+            (
+                outcome.or_else(|status| (status == INVALID_ARGUMENT).then_some(()).ok_or(status)),
+                offset_of!(Share, status),
+            )
+        }
         rm::DUP => {
             let dup: Dup = argument.read()?;
             let id = simulated::block_id(dup.source_client, dup.source_handle);
@@ -61,19 +69,14 @@ impl Kernel<'_> {
     }
 
     fn insert(&mut self, client: u32, handle: u32, object: Object) -> Outcome {
-        if object.block.as_ref().is_some_and(|block| !block.hold(self.control)) {
-            return Err(NO_MEMORY);
-        }
-        let grown = object.block.is_some().then_some(object.card);
         self.objects.insert((client, handle), object);
-        grown.inspect(|&card| self.tally(client, card));
         Ok(())
     }
 
-    fn tally(&self, client: u32, card: u32) {
-        let of_client = self.objects.range((client, 0)..=(client, u32::MAX)).map(|(_, object)| object);
-        let blocks = of_client.filter(|object| object.card == card).filter_map(|object| object.block.as_ref());
-        memory::set_tally(self.control, card, client, blocks);
+    fn share(&mut self, client: u32, handle: u32) -> Result<&Block, u32> {
+        let object = self.objects.get_mut(&(client, handle)).ok_or(OBJECT_NOT_FOUND)?;
+        let block = object.block.as_mut().ok_or(INVALID_ARGUMENT)?;
+        block.share(self.control).then_some(&*block).ok_or(NO_MEMORY)
     }
 
     fn alloc(&mut self, asked: AllocLong, argument: Argument) -> Outcome {
@@ -88,6 +91,7 @@ impl Kernel<'_> {
         // SAFETY: the simulated libraries state the size of the parameters that they pass.
         let params = unsafe { Argument::new(asked.params, asked.params_size as usize) };
         let id = simulated::block_id(asked.client, asked.handle);
+        let take = |card, bytes| Block::take(self.control, asked.client, card, id, bytes).ok_or(NO_MEMORY);
         match asked.class {
             class::DEVICE => {
                 object.card = params.read().filter(|&card| card < simulated::card_count()).ok_or(INVALID_ARGUMENT)?;
@@ -95,10 +99,10 @@ impl Kernel<'_> {
             class::DEVICE_MEMORY | UNSEEN_MEMORY => {
                 let wanted: MemoryParams = params.read().ok_or(INVALID_ARGUMENT)?;
                 let size = wanted.size.checked_next_multiple_of(PAGE).ok_or(NO_MEMORY)?;
-                object.block = Some(Block::new(object.card, id, size).ok_or(NO_MEMORY)?);
+                object.block = Some(take(object.card, size)?);
                 params.write(MemoryParams { size, ..wanted });
             }
-            class::CONTEXT_SHARE => object.block = Some(Block::new(object.card, id, CONTEXT_BUFFERS).ok_or(NO_MEMORY)?),
+            class::CONTEXT_SHARE => object.block = Some(take(object.card, CONTEXT_BUFFERS)?),
             _ => {}
         }
         self.insert(asked.client, asked.handle, object)
@@ -110,21 +114,20 @@ impl Kernel<'_> {
         }
         let mut pending = vec![asked.handle];
         while let Some(handle) = pending.pop() {
+            if let Some(block) = self.objects.remove(&(asked.client, handle)).and_then(|object| object.block) {
+                block.release(self.control, self.objects.values().filter_map(|other| other.block.as_ref()));
+                continue;
+            }
             let of_client = self.objects.range((asked.client, 0)..=(asked.client, u32::MAX));
             pending.extend(of_client.filter(|(_, object)| object.parent == handle).map(|(&(_, child), _)| child));
-            if let Some(Object { card, block: Some(block), .. }) = self.objects.remove(&(asked.client, handle)) {
-                self.tally(asked.client, card);
-                if !self.objects.values().any(|other| other.block.as_ref() == Some(&block)) {
-                    block.release(self.control);
-                }
-            }
         }
         Ok(())
     }
 
     fn import(&mut self, client: u32, parent: u32, handle: u32, id: u32) -> Outcome {
-        let block = Some(Block::find(id).ok_or(OBJECT_NOT_FOUND)?);
-        self.insert(client, handle, Object { parent, card: self.object(client, parent)?.card, block })
+        let card = self.object(client, parent)?.card;
+        let block = Some(Block::import(self.control, client, card, id).ok_or(OBJECT_NOT_FOUND)?);
+        self.insert(client, handle, Object { parent, card, block })
     }
 
     fn control(&mut self, asked: Control) -> Outcome {
@@ -154,7 +157,7 @@ impl Kernel<'_> {
             control::EXPORT_MANY => {
                 let export: ExportMany = params.read().ok_or(INVALID_ARGUMENT)?;
                 let descriptor = control_descriptor(export.fd).ok_or(INVALID_ARGUMENT)?;
-                let block = self.object(asked.client, export.handles[0])?.block.as_ref().ok_or(INVALID_ARGUMENT)?;
+                let block = self.share(asked.client, export.handles[0])?;
                 let exported = block.hold(descriptor) && seek(descriptor, SeekFrom::Start(block.id().into())).is_ok();
                 exported.then_some(()).ok_or(INVALID_ARGUMENT)?;
             }

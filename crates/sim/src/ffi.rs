@@ -8,7 +8,20 @@ const INVALID: i32 = gpuslice_driver::cuda::abi::INVALID_VALUE;
 #[repr(transparent)]
 pub struct Out<T>(*mut T);
 
+impl<T> Clone for Out<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Out<T> {}
+
 impl<T> Out<T> {
+    /// For an output whose type another argument tells.
+    pub fn cast<U>(self) -> Out<U> {
+        Out(self.0.cast())
+    }
+
     /// For a call that one simulated library makes of another, while `value` lives.
     pub fn to(value: &mut T) -> Self {
         Self(value)

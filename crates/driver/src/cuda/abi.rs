@@ -14,9 +14,15 @@ pub const INVALID_HANDLE: Status = 400;
 pub const NOT_FOUND: Status = 500;
 pub const NOT_READY: Status = 600;
 pub const ILLEGAL_ADDRESS: Status = 700;
+pub const ALREADY_REGISTERED: Status = 712;
+pub const NOT_REGISTERED: Status = 713;
 pub const NOT_SUPPORTED: Status = 801;
 pub const CAPTURE_UNSUPPORTED: Status = 900;
 pub const CAPTURE_INVALIDATED: Status = 901;
+pub const CAPTURE_MERGE: Status = 902;
+pub const CAPTURE_UNMATCHED: Status = 903;
+pub const CAPTURE_UNJOINED: Status = 904;
+pub const CAPTURE_ISOLATION: Status = 905;
 pub const CAPTURE_IMPLICIT: Status = 906;
 pub const CAPTURED_EVENT: Status = 907;
 

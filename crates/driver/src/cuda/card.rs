@@ -263,6 +263,9 @@ impl Device for CudaCard {
             self,
             graph = cuStreamGetCaptureInfo_v2(stream.0, &mut 0, &mut 0, &mut graph, null_mut(), null_mut())
         )?;
+        if graph == 0 {
+            return Err(Error::Call { call: "cuStreamGetCaptureInfo_v2", status: CAPTURE_INVALIDATED });
+        }
         let notice = Box::into_raw(Box::new(notice)).cast();
         let object = within!(self, object = cuUserObjectCreate(&mut object, notice, give, 1, USER_OBJECT_NO_SYNC))?;
         within!(self, cuGraphRetainUserObject(graph, object, 1, USER_OBJECT_MOVE))

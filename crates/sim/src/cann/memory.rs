@@ -10,6 +10,7 @@ use gpuslice_driver::{Memory, simulated};
 use super::devices::{current, opened};
 use super::{lock, outcome, outcome_of};
 use crate::cuda::Outcome;
+use crate::cuda::api::mappings::*;
 use crate::cuda::api::memory::*;
 use crate::cuda::driver::{Call, Resource, enter};
 use crate::cuda::memory::Block;
@@ -103,8 +104,15 @@ runtime! {
     rtFreePhysical(handle: Handle) => call!(cuMemRelease(handle));
     rtsMemFreePhysical(handle: In<Handle>) => forward!(rtFreePhysical(handle.get()?));
     rtReserveMemAddress(out: Out<u64>, bytes: u64) => call!(cuMemAddressReserve(out, bytes, 0, 0, 0));
-    rtMapMem(at: u64, bytes: u64, offset: u64, handle: Handle, flags: u64) => call!(cuMemMap(at, bytes, offset, handle, 0));
-    rtUnmapMem(at: u64) => call!(cuMemUnmap(at, 1));
+    rtMapMem(at: u64, bytes: u64, offset: u64, handle: Handle, flags: u64) => {
+        call!(cuMemMap(at, bytes, offset, handle, 0))?;
+        // The card that has the memory needs no grant.
+        in_driver(|call| call.engine.memory.mappings.get_mut(&at).map(|it| it.users = 1 << it.block.device).ok_or(INVALID_VALUE))
+    };
+    rtUnmapMem(at: u64) => in_driver(|call| {
+        call.engine.advance();
+        call.engine.memory.mappings.remove(&at).map(drop).ok_or(INVALID_VALUE)
+    });
     rtMemRetainAllocationHandle(address: u64, out: Out<Handle>) => in_driver(|call| {
         let block = call.engine.memory.find(address).ok_or(INVALID_VALUE)?.1.block.clone();
         out.set(call.add(Resource::Block(block)))
@@ -116,7 +124,7 @@ runtime! {
     });
     rtMemImportFromShareableHandle(number: u64, device: Ordinal, out: Out<Handle>) => in_driver(|call| {
         let (client, object) = ((number >> 32) as u32, number as u32);
-        let block = Block::imported(call.card(device)?.duplicate(client, object)?, simulated::block_id(client, object))?;
+        let block = Block::imported(call.card(device)?.duplicate(client, object)?, device, simulated::block_id(client, object))?;
         out.set(call.add(Resource::Block(block)))
     });
 }

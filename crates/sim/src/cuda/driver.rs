@@ -12,6 +12,7 @@ use gpuslice_driver::cuda::abi::*;
 use gpuslice_driver::simulated;
 
 use super::Outcome;
+use super::capture::{Capture, Clock, UserObject};
 use super::client::{Card, Object};
 use super::engine::{Engine, Operation, Progress, Stream};
 use super::memory::Block;
@@ -51,8 +52,8 @@ pub struct Context {
 pub struct Event {
     pub context: Handle,
     pub recorded: Option<(Progress, Arc<OnceLock<Instant>>)>,
-    /// The stream in whose capture it was last recorded.
-    pub captured_in: Option<Handle>,
+    /// The capture in which it was last recorded, and where.
+    pub captured_in: Option<(Handle, Clock)>,
 }
 
 pub enum Resource {
@@ -60,6 +61,7 @@ pub enum Resource {
     Block(Arc<Block>),
     Module(String),
     Graph(Vec<Operation>),
+    UserObject(Arc<UserObject>),
 }
 
 #[derive(Default)]
@@ -70,6 +72,8 @@ pub struct Driver {
     pub primaries: BTreeMap<Ordinal, (Handle, u32)>,
     pub events: BTreeMap<Handle, Event>,
     pub resources: BTreeMap<Handle, Resource>,
+    /// By the handle of the graph that each will give.
+    pub captures: BTreeMap<Handle, Capture>,
     pub engine: Engine,
     handles_made: Handle,
 }
@@ -168,18 +172,27 @@ impl Driver {
     pub fn new_stream(&mut self, context: Handle, device: Ordinal, blocking: bool) -> Handle {
         let card = self.card(device).map_or(0, |card| card.index() as usize);
         let handle = self.new_handle();
-        self.engine.streams.insert(handle, Stream::new(context, card, blocking));
+        self.engine.streams.insert(handle, Stream::new(context, device, card, blocking));
         handle
+    }
+
+    pub fn capture_of(&mut self, stream: Handle) -> Option<&mut Capture> {
+        self.captures.get_mut(&self.engine.streams.get(&stream)?.capture?)
+    }
+
+    /// For a call that is refused on a stream in a capture, whatever the modes.
+    pub fn check_not_capturing(&mut self, stream: Handle) -> Outcome {
+        self.capture_of(stream).map_or(Ok(()), |capture| capture.spoil(CAPTURE_UNSUPPORTED))
     }
 
     /// Fails, and spoils the capture, if one forbids this thread the calls that are unsafe during capture.
     pub fn check_unsafe_call(&mut self) -> Outcome {
         let (own_mode, me) = (CAPTURE_MODE.get(), std::thread::current().id());
         let mut outcome = Ok(());
-        for capture in self.engine.streams.values_mut().filter_map(|stream| stream.capture.as_mut()) {
+        for capture in self.captures.values_mut() {
             let own = capture.thread == me && capture.mode != CAPTURE_MODE_RELAXED && own_mode != CAPTURE_MODE_RELAXED;
             if own || capture.mode == CAPTURE_MODE_GLOBAL && own_mode == CAPTURE_MODE_GLOBAL {
-                (capture.invalidated, outcome) = (true, Err(CAPTURE_UNSUPPORTED));
+                outcome = capture.spoil(CAPTURE_UNSUPPORTED);
             }
         }
         outcome
@@ -223,16 +236,12 @@ impl Call {
     /// Queues operations, or adds them to the stream's capture. Gives the progress at which they are done.
     pub fn queue(&mut self, handle: Handle, operations: impl IntoIterator<Item = Operation>) -> Outcome<Progress> {
         let stream = self.stream(handle)?;
-        if let Some(capture) = self.engine.streams.get_mut(&stream).and_then(|it| it.capture.as_mut()) {
-            capture.operations.extend(operations);
-            return if capture.invalidated { Err(CAPTURE_INVALIDATED) } else { Ok((stream, 0)) };
+        if let Some(capture) = self.capture_of(stream) {
+            return capture.add(stream, operations).map(|()| (stream, 0));
         }
         let mut waits = Vec::new();
         for other in self.ordered_with(stream) {
-            if let Some(capture) = self.engine.streams.get_mut(&other).and_then(|it| it.capture.as_mut()) {
-                capture.invalidated = true;
-                return Err(CAPTURE_IMPLICIT);
-            }
+            self.capture_of(other).map_or(Ok(()), |capture| capture.spoil(CAPTURE_IMPLICIT))?;
             waits.extend(Some(self.tail(other)).filter(|&tail| !self.engine.reached(tail)).map(Operation::Wait));
         }
         let target = self.engine.streams.get_mut(&stream).ok_or(INVALID_HANDLE)?;

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use gpuslice_driver::cuda::abi::*;
 
 use super::Outcome;
+use super::capture::UserObject;
 use super::memory::AddressSpace;
 use super::timeline;
 
@@ -46,20 +47,17 @@ pub enum Operation {
     Free(DevicePointer),
     Stamp(Arc<OnceLock<Instant>>),
     Wait(Progress),
-}
-
-pub struct Capture {
-    pub operations: Vec<Operation>,
-    pub mode: i32,
-    pub thread: std::thread::ThreadId,
-    pub invalidated: bool,
+    /// The last of a graph's operations.
+    Keep(#[expect(dead_code)] Arc<UserObject>),
 }
 
 pub struct Stream {
     pub context: Handle,
     /// Whether it is ordered with the legacy stream.
     pub blocking: bool,
-    pub capture: Option<Capture>,
+    pub device: Ordinal,
+    /// The handle of the graph that it is being captured into.
+    pub capture: Option<Handle>,
     pub destroyed: bool,
     queue: VecDeque<(Operation, Instant)>,
     done: u64,
@@ -79,9 +77,10 @@ pub struct Engine {
 }
 
 impl Stream {
-    pub fn new(context: Handle, card: usize, blocking: bool) -> Self {
+    pub fn new(context: Handle, device: Ordinal, card: usize, blocking: bool) -> Self {
         Self {
             context,
+            device,
             blocking,
             capture: None,
             destroyed: false,
@@ -159,29 +158,33 @@ impl Engine {
     }
 
     fn run(&mut self, stream: Handle, operation: &Operation, start: Instant, now: Instant) -> Outcome<Step> {
+        let device = self.streams[&stream].device;
         match *operation {
             Operation::Spin(duration) => {
                 return self.streams.get_mut(&stream).map(|it| it.spin(start, duration, now)).ok_or(INVALID_HANDLE);
             }
             Operation::AwaitWord(words, patience) => {
-                let seen = self.memory.word(words)?.load(SeqCst);
+                let seen = self.memory.word(device, words)?.load(SeqCst);
                 if seen == 0 && now < start + patience {
                     return Ok(Step::NotBefore(now + POLL));
                 }
-                self.memory.word(words + 4)?.store(seen, SeqCst);
+                self.memory.word(device, words + 4)?.store(seen, SeqCst);
                 return Ok(Step::DoneAt(now));
             }
             Operation::Wait(progress) if !self.reached(progress) => return Ok(Step::Blocked),
             Operation::Wait((other, _)) => {
                 return Ok(Step::DoneAt(self.streams.get(&other).map_or(now, |other| other.free_at).max(start)));
             }
-            Operation::Add(word, amount) => drop(self.memory.word(word)?.fetch_add(amount, SeqCst)),
+            Operation::Add(word, amount) => drop(self.memory.word(device, word)?.fetch_add(amount, SeqCst)),
             Operation::Copy { to, from, bytes } => self.memory.copy(to, from, bytes)?,
             Operation::Write { to, ref bytes } => self.memory.copy(to, bytes.as_ptr() as u64, bytes.len() as u64)?,
-            Operation::Fill { to, pattern, bytes } => self.memory.fill(to, pattern, bytes)?,
+            Operation::Fill { to, pattern, bytes } => {
+                self.memory.check_use(device, to, bytes)?;
+                self.memory.fill(to, pattern, bytes)?;
+            }
             Operation::Free(pointer) => drop(self.memory.mappings.remove(&pointer)),
             Operation::Stamp(ref time) => drop(time.set(start)),
-            Operation::Allocate { .. } => {}
+            Operation::Allocate { .. } | Operation::Keep(_) => {}
         }
         Ok(Step::DoneAt(start))
     }

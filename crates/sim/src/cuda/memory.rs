@@ -10,6 +10,8 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use gpuslice_driver::cuda::abi::*;
+use gpuslice_driver::device::Addressing;
+use gpuslice_driver::simulated;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::Outcome;
@@ -21,7 +23,11 @@ const DEVICE_ADDRESSES: u64 = 1 << 56;
 
 pub struct Block {
     pub object: Object,
-    contents: MmapRaw,
+    pub device: Ordinal,
+    start: u64,
+    bytes: u64,
+    /// Memory that the program has registered is its own.
+    contents: Option<MmapRaw>,
     /// Locked while any process uses it.
     shared_file: OnceLock<File>,
 }
@@ -44,20 +50,33 @@ pub fn remove_abandoned_contents() {
 }
 
 impl Block {
-    pub fn new(object: Object, bytes: u64) -> Outcome<Arc<Self>> {
+    pub fn new(object: Object, device: Ordinal, bytes: u64) -> Outcome<Arc<Self>> {
         let contents =
             MmapOptions::new().len(bytes as usize).no_reserve_swap().map_anon().map_err(|_| OUT_OF_MEMORY)?;
-        Ok(Arc::new(Self { object, contents: contents.into(), shared_file: Default::default() }))
+        Ok(Self::of(object, device, contents.into(), OnceLock::new()))
     }
 
-    pub fn imported(object: Object, id: u32) -> Outcome<Arc<Self>> {
+    fn of(object: Object, device: Ordinal, contents: MmapRaw, shared_file: OnceLock<File>) -> Arc<Self> {
+        let (start, bytes) = (contents.as_ptr() as u64, contents.len() as u64);
+        Arc::new(Self { object, device, start, bytes, contents: Some(contents), shared_file })
+    }
+
+    pub fn registered(object: Object, device: Ordinal, start: u64, bytes: u64) -> Arc<Self> {
+        Arc::new(Self { object, device, start, bytes, contents: None, shared_file: OnceLock::new() })
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.contents.is_none()
+    }
+
+    pub fn imported(object: Object, device: Ordinal, id: u32) -> Outcome<Arc<Self>> {
         let file = File::options().read(true).write(true).open(shared_path(id)?).map_err(|_| INVALID_VALUE)?;
         let contents = file.lock_shared().and_then(|()| MmapRaw::map_raw(&file)).map_err(|_| OUT_OF_MEMORY)?;
-        Ok(Arc::new(Self { object, contents, shared_file: file.into() }))
+        Ok(Self::of(object, device, contents, file.into()))
     }
 
     pub fn len(&self) -> u64 {
-        self.contents.len() as u64
+        self.bytes
     }
 
     /// Moves the contents into a sparse file that other processes can map.
@@ -65,8 +84,8 @@ impl Block {
         if self.shared_file.get().is_some() {
             return Ok(());
         }
-        let (path, start, length) =
-            (shared_path(self.object.block_id())?, self.contents.as_mut_ptr(), self.contents.len());
+        let contents = self.contents.as_ref().ok_or(INVALID_VALUE)?;
+        let (path, start, length) = (shared_path(self.object.block_id())?, contents.as_mut_ptr(), contents.len());
         let fill = || {
             let file = File::options().read(true).write(true).create(true).truncate(true).open(path)?;
             file.lock_shared().and_then(|()| file.set_len(self.len()))?;
@@ -86,7 +105,7 @@ impl Block {
     }
 
     pub fn host_address(&self) -> u64 {
-        self.contents.as_ptr() as u64
+        self.start
     }
 }
 
@@ -104,11 +123,33 @@ pub struct Mapping {
     pub kind: Kind,
     /// The context that takes it along when destroyed, or 0.
     pub context: Handle,
+    /// A bit for the ordinal of each card that may use it.
+    pub users: u32,
+}
+
+impl Mapping {
+    /// Of the start of a block, for all cards.
+    pub fn of(block: Arc<Block>, bytes: u64, kind: Kind) -> Self {
+        Self { block, offset: 0, bytes, kind, context: 0, users: u32::MAX }
+    }
+}
+
+/// How the simulated machine's cards reach pageable memory.
+pub fn addressing() -> Addressing {
+    match (simulated::fault("hmm"), simulated::fault("ats")) {
+        (_, Some(_)) => Addressing::Ats,
+        (Some(_), _) => Addressing::Hmm,
+        _ => Addressing::None,
+    }
 }
 
 #[derive(Default)]
 pub struct AddressSpace {
     pub mappings: BTreeMap<DevicePointer, Mapping>,
+    /// The size of each range that the program has reserved.
+    pub reservations: BTreeMap<DevicePointer, u64>,
+    /// Under HMM, pageable memory has a device pointer from then on.
+    pub has_touched_pageable: bool,
     reserved: u64,
 }
 
@@ -134,9 +175,46 @@ impl AddressSpace {
         (address - start < mapping.bytes).then_some((start, mapping))
     }
 
+    pub fn overlaps(&self, start: u64, bytes: u64) -> bool {
+        let last = self.mappings.range(..start.saturating_add(bytes)).next_back();
+        last.is_some_and(|(other, mapping)| other + mapping.bytes > start)
+    }
+
+    /// The starts of the mappings that make up exactly this range.
+    pub fn run(&self, start: u64, bytes: u64) -> Outcome<Vec<DevicePointer>> {
+        let (mut at, end, mut starts) = (start, start.saturating_add(bytes), Vec::new());
+        while at < end {
+            starts.push(at);
+            at += self.mappings.get(&at).ok_or(INVALID_VALUE)?.bytes;
+        }
+        (at == end && bytes > 0).then_some(starts).ok_or(INVALID_VALUE)
+    }
+
+    pub fn is_pageable(&self, address: u64) -> bool {
+        (1..DEVICE_ADDRESSES).contains(&address) && self.find(address).is_none()
+    }
+
+    /// Fails unless a kernel or a fill on `device` may use the range.
+    pub fn check_use(&self, device: Ordinal, mut address: u64, bytes: u64) -> Outcome {
+        let end = address.saturating_add(bytes);
+        while address < end {
+            match (self.find(address), addressing()) {
+                (Some((start, mapping)), _) if mapping.users >> device & 1 != 0 => address = start + mapping.bytes,
+                (None, Addressing::Ats) if self.is_pageable(address) => break,
+                (None, Addressing::Hmm) if self.is_pageable(address) => {
+                    eprintln!("simulated card: it was made to use pageable memory under HMM, which can hang for ever");
+                    std::process::abort()
+                }
+                _ => return Err(ILLEGAL_ADDRESS),
+            }
+        }
+        Ok(())
+    }
+
     /// Where an address is on the host, and how many of `bytes` follow it there. Other host memory stands for itself.
     fn resolve(&self, address: u64, bytes: u64) -> Outcome<(*mut u8, u64)> {
         match self.find(address) {
+            Some((_, Mapping { users: 0, .. })) => Err(ILLEGAL_ADDRESS),
             Some((start, mapping)) => {
                 let host = mapping.block.host_address() + mapping.offset + (address - start);
                 Ok((host as *mut u8, bytes.min(mapping.bytes - (address - start))))
@@ -173,10 +251,10 @@ impl AddressSpace {
     }
 
     /// A word that kernels, of other processes too, and the host may use at once.
-    pub fn word(&self, address: u64) -> Outcome<&AtomicU32> {
-        match self.find(address).and(self.resolve(address, 4).ok()) {
-            Some((host, 4)) if address.is_multiple_of(4) => {
-                // SAFETY: the word is aligned and lies in a block, which `self` keeps alive.
+    pub fn word(&self, device: Ordinal, address: u64) -> Outcome<&AtomicU32> {
+        match self.check_use(device, address, 4).and(self.resolve(address, 4)) {
+            Ok((host, 4)) if address.is_multiple_of(4) => {
+                // SAFETY: the word is aligned and lies in a block that `self` keeps alive, or in the program's memory.
                 Ok(unsafe { AtomicU32::from_ptr(host.cast()) })
             }
             _ => Err(ILLEGAL_ADDRESS),

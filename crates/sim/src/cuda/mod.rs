@@ -3,6 +3,7 @@
 #[macro_use]
 pub mod driver;
 pub mod api;
+pub mod capture;
 pub mod client;
 pub mod engine;
 pub mod memory;

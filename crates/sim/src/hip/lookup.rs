@@ -11,13 +11,13 @@ use crate::ffi::{In, Out};
 calls! {
     hipGetProcAddress hipGetProcAddress_spt(
         name: In<c_char>, found: Out<*mut c_void>, version: i32, flags: u64, why: Out<i32>
-    ) => |null| look_up(&name.text()?, version, null, &found, &why);
+    ) => |null| look_up(&name.text()?, version, null, found, why);
     hipGetDriverEntryPoint hipGetDriverEntryPoint_spt(
         name: In<c_char>, found: Out<*mut c_void>, flags: u64, why: Out<i32>
-    ) => |null| look_up(&name.text()?, 700, null, &found, &why);
+    ) => |null| look_up(&name.text()?, 700, null, found, why);
 }
 
-fn look_up(name: &str, version: i32, null: Null, found: &Out<*mut c_void>, why: &Out<i32>) -> Outcome {
+fn look_up(name: &str, version: i32, null: Null, found: Out<*mut c_void>, why: Out<i32>) -> Outcome {
     let all = [EXPORTS, devices::EXPORTS, memory::EXPORTS, streams::EXPORTS, work::EXPORTS].concat();
     let endings = [if version >= 600 { "R0600" } else { "" }, if null.0 == PER_THREAD_STREAM { "_spt" } else { "" }];
     let mut names = endings.into_iter().filter(|it| !it.is_empty()).chain([""]).map(|it| format!("{name}{it}"));

@@ -62,11 +62,10 @@ fn read_stream_of(call: &mut Call, event: Handle) -> crate::cuda::Outcome {
     let Some(((stream, _), _)) = call.events.get(&event).and_then(|event| event.recorded.clone()) else {
         return Ok(());
     };
-    let Some(stream) = call.engine.streams.get_mut(&stream).filter(|it| !it.destroyed) else { used_after_free() };
-    stream.capture.as_mut().map_or(Ok(()), |capture| {
-        capture.invalidated = true;
-        Err(CAPTURED_EVENT)
-    })
+    if call.engine.streams.get(&stream).is_none_or(|it| it.destroyed) {
+        used_after_free()
+    }
+    call.capture_of(stream).map_or(Ok(()), |capture| capture.spoil(CAPTURED_EVENT))
 }
 
 /// Waits for the thread's own streams, and destroys them, when the thread ends.

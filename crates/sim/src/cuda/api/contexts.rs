@@ -4,12 +4,13 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gpuslice_driver::cuda::abi::*;
 use gpuslice_driver::cuda::rm::class;
+use gpuslice_driver::device::Addressing;
 use gpuslice_driver::{Uuid, simulated};
 
 use crate::cuda::Outcome;
 use crate::cuda::client::{Card, is_nvidia};
 use crate::cuda::driver::{CONTEXT_STACK, Call, Context, INITIALISED_BY, run_engine};
-use crate::cuda::memory::remove_abandoned_contents;
+use crate::cuda::memory::{addressing, remove_abandoned_contents};
 use crate::cuda::nvml::CARD_NAME;
 use crate::ffi::Out;
 
@@ -92,6 +93,9 @@ exports! {
     cuCtxSynchronize() => |call| {
         call.check_unsafe_call()?;
         let context = call.current()?;
+        let streams = call.engine.streams.iter().filter(|(_, stream)| stream.context == context);
+        let streams: Vec<Handle> = streams.map(|(&handle, _)| handle).collect();
+        streams.into_iter().try_for_each(|stream| call.check_not_capturing(stream))?;
         call.wait_for_context(context)
     };
     cuCtxGetLimit(value: Out<u64>, limit: i32) => |call| {
@@ -102,19 +106,22 @@ exports! {
     };
 }
 
-fn attribute_value(attribute: i32) -> i32 {
+pub fn attribute_value(attribute: i32) -> i32 {
     const THREADS_PER_BLOCK: i32 = 1;
     const WARP_SIZE: i32 = 10;
     const MULTIPROCESSORS: i32 = 16;
     const CAPABILITY_MAJOR: i32 = 75;
-    /// Unified addressing, managed memory, cooperative launch, virtual memory, descriptor handles and pools.
-    const SUPPORTED: [i32; 6] = [41, 83, 95, 102, 103, 115];
+    /// Unified addressing, managed memory, prefetching, cooperative launch, descriptor handles and pools.
+    const SUPPORTED: [i32; 6] = [41, 83, 89, 95, 103, 115];
     match attribute {
         THREADS_PER_BLOCK => 1024,
         WARP_SIZE => 32,
         MULTIPROCESSORS => 16,
         CAPABILITY_MAJOR => 9,
         ATTRIBUTE_INTEGRATED => simulated::fault("unified-memory").unwrap_or(0),
+        ATTRIBUTE_PAGEABLE_ACCESS => (addressing() != Addressing::None).into(),
+        ATTRIBUTE_HOST_PAGE_TABLES => (addressing() == Addressing::Ats).into(),
+        ATTRIBUTE_VIRTUAL_MEMORY => simulated::fault("no-mapping").is_none().into(),
         other => SUPPORTED.contains(&other).into(),
     }
 }
@@ -157,7 +164,14 @@ fn create(call: &mut Call, device: Ordinal) -> Outcome<Handle> {
 
 fn destroy(call: &mut Call, context: Handle) {
     let _ = call.wait_for_context(context);
-    call.engine.streams.retain(|_, stream| stream.context != context);
+    let driver = &mut **call;
+    driver
+        .captures
+        .retain(|_, it| driver.engine.streams.get(&it.origin).is_some_and(|origin| origin.context != context));
+    driver.engine.streams.retain(|_, stream| stream.context != context);
+    for stream in driver.engine.streams.values_mut() {
+        stream.capture.take_if(|graph| !driver.captures.contains_key(graph));
+    }
     call.engine.memory.mappings.retain(|_, mapping| mapping.context != context);
     call.events.retain(|_, event| event.context != context);
     call.contexts.remove(&context);

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use gpuslice_driver::cuda::abi::*;
+use gpuslice_driver::device::Addressing;
 
 use crate::cuda::Outcome;
 use crate::cuda::client::is_nvidia;
 use crate::cuda::driver::Call;
 use crate::cuda::engine::{Operation, Progress};
+use crate::cuda::memory::addressing;
 
 exports! {
     cuMemcpy cuMemcpy_ptds cuMemcpyHtoD_v2 cuMemcpyHtoD_v2_ptds cuMemcpyDtoH_v2 cuMemcpyDtoH_v2_ptds
@@ -44,6 +46,8 @@ fn checked(call: &mut Call, stream: Handle, address: u64, bytes: u64) -> Outcome
 
 fn copy(call: &mut Call, to: u64, from: u64, bytes: u64, stream: Handle) -> Outcome<Progress> {
     checked(call, stream, to, bytes)?;
+    let memory = &mut call.engine.memory;
+    memory.has_touched_pageable |= memory.is_pageable(to) || memory.is_pageable(from);
     if checked(call, stream, from, bytes)? && call.engine.memory.find(from).is_none() {
         let mut staged = vec![0; bytes as usize];
         call.engine.memory.copy(staged.as_mut_ptr() as u64, from, bytes)?;
@@ -55,7 +59,7 @@ fn copy(call: &mut Call, to: u64, from: u64, bytes: u64, stream: Handle) -> Outc
 }
 
 fn fill(call: &mut Call, to: u64, pattern: [u8; 4], bytes: u64, stream: Handle) -> Outcome {
-    if checked(call, stream, to, bytes)? && call.engine.memory.find(to).is_none() {
+    if checked(call, stream, to, bytes)? && call.engine.memory.is_pageable(to) && addressing() == Addressing::None {
         return Err(INVALID_VALUE);
     }
     call.queue(stream, [Operation::Fill { to, pattern, bytes }]).map(drop)

@@ -53,8 +53,7 @@ exports! {
         for operation in &operations {
             if let Operation::Allocate { at, bytes } = *operation {
                 let block = new_block(call, device, Kind::Device, bytes)?;
-                let mapping = Mapping { block, offset: 0, bytes, kind: Kind::Device, context: 0 };
-                call.engine.memory.mappings.insert(at, mapping);
+                call.engine.memory.mappings.insert(at, Mapping::of(block, bytes, Kind::Device));
             }
         }
         call.queue(stream, operations).map(drop)

@@ -47,24 +47,24 @@ exports! {
     cuMemAllocHost_v2 cuMemHostAlloc(pointer: Out<u64>, bytes: u64) => |call| {
         pointer.set(allocate(call, Kind::Pinned, bytes)?)
     };
-    cuMemFree_v2 cuMemFreeHost cuIpcCloseMemHandle(pointer: u64) => |call| {
+    cuMemFree_v2 cuMemFreeHost cuIpcCloseMemHandle(pointer: u64) => |call| release(call, pointer, false);
+    cuMemHostRegister_v2(start: u64, bytes: u64, flags: u32) => |call| {
         call.check_unsafe_call()?;
-        let context = call.current()?;
-        let _ = call.wait_for_context(context);
-        call.engine.memory.mappings.remove(&pointer).map(drop).or((pointer == 0).then_some(())).ok_or(INVALID_VALUE)
+        let (context, device) = (call.current()?, call.context()?.device);
+        (!call.engine.memory.overlaps(start, bytes)).then_some(()).ok_or(ALREADY_REGISTERED)?;
+        (bytes > 0 && call.engine.memory.is_pageable(start)).then_some(()).ok_or(INVALID_VALUE)?;
+        let block = Block::registered(call.card(device)?.alloc(class::HOST_MEMORY, bytes)?, device, start, bytes);
+        call.engine.memory.map(Mapping { context, ..Mapping::of(block, bytes, Kind::Pinned) });
+        Ok(())
     };
-    cuPointerGetAttribute(value: Out<u32>, attribute: i32, pointer: u64) => |call| {
-        let kind = call.engine.memory.find(pointer).ok_or(INVALID_VALUE)?.1.kind;
-        match attribute {
-            POINTER_IS_MANAGED => value.set((kind == Kind::Managed).into()),
-            POINTER_MEMORY_TYPE => value.set(if kind == Kind::Pinned { 1 } else { 2 }),
-            _ => Err(NOT_SUPPORTED),
-        }
-    };
+    cuMemHostUnregister(start: u64) => |call| release(call, start, true).map_err(|it| match it {
+        INVALID_VALUE => NOT_REGISTERED,
+        other => other,
+    });
 
     cuMemAllocAsync cuMemAllocAsync_ptsz(pointer: Out<u64>, bytes: u64, stream: Handle) => |call| {
         let stream = call.stream(stream)?;
-        let device = call.contexts[&call.engine.streams[&stream].context].device;
+        let device = call.engine.streams[&stream].device;
         pointer.set(allocate_in_order(call, device, Kind::Device, bytes, stream)?)
     };
     cuMemAllocFromPoolAsync cuMemAllocFromPoolAsync_ptsz(
@@ -91,6 +91,10 @@ exports! {
         call.engine.advance();
         call.resources.get(&pool).map(drop).ok_or(INVALID_VALUE)
     };
+    cuMemPoolSetAttribute(pool: Handle, attribute: i32, value: In<u64>) => |call| {
+        let Some(Resource::Pool { .. }) = call.resources.get(&pool) else { return Err(INVALID_VALUE) };
+        if attribute == POOL_RELEASE_THRESHOLD { value.get().map(drop) } else { Err(NOT_SUPPORTED) }
+    };
     cuMemPoolDestroy cuArrayDestroy cuMemRelease(handle: Handle) => |call| call.remove(handle);
 
     cuArrayCreate_v2(array: Out<Handle>, shape: In<ArrayShape<2>>) => |call| array.set(make_array(call, shape.get()?)?);
@@ -106,24 +110,6 @@ exports! {
         let block = new_block(call, device, kind, bytes)?;
         handle.set(call.add(Resource::Block(block)))
     };
-    cuMemAddressReserve(pointer: Out<u64>, bytes: u64, alignment: u64, hint: u64, flags: u64) => |call| {
-        pointer.set(call.engine.memory.reserve(Some(bytes).filter(|&it| it < 1 << 46).ok_or(OUT_OF_MEMORY)?))
-    };
-    cuMemAddressFree(pointer: u64, bytes: u64) => |call| {
-        call.engine.memory.find(pointer).map_or(Ok(()), |_| Err(INVALID_VALUE))
-    };
-    cuMemMap(pointer: u64, bytes: u64, offset: u64, handle: Handle, flags: u64) => |call| {
-        let block = Some(block_of(call, handle)?).filter(|it| offset == 0 && bytes <= it.len()).ok_or(INVALID_VALUE)?;
-        call.engine.memory.mappings.insert(pointer, Mapping { block, offset, bytes, kind: Kind::Device, context: 0 });
-        Ok(())
-    };
-    cuMemSetAccess(pointer: u64, bytes: u64, rights: usize, count: u64) => |call| {
-        call.engine.memory.check(pointer, bytes)
-    };
-    cuMemUnmap(pointer: u64, bytes: u64) => |call| {
-        let range = pointer..pointer.saturating_add(bytes);
-        (call.engine.memory.mappings.extract_if(range, |_, _| true).count() > 0).then_some(()).ok_or(INVALID_VALUE)
-    };
 
     cuMemExportToShareableHandle(fd: Out<i32>, handle: Handle, kind: i32, flags: u64) => |call| {
         let block = block_of(call, handle)?;
@@ -132,7 +118,8 @@ exports! {
     };
     cuMemImportFromShareableHandle(handle: Out<Handle>, fd: usize, kind: i32) => |call| {
         let (object, id) = call.current_card()?.import(fd as i32)?;
-        handle.set(call.add(Resource::Block(Block::imported(object, id)?)))
+        let block = Block::imported(object, call.context()?.device, id)?;
+        handle.set(call.add(Resource::Block(block)))
     };
     cuIpcGetMemHandle(handle: Out<IpcHandle>, pointer: u64) => |call| {
         let &Mapping { ref block, offset, bytes, .. } = call.engine.memory.mappings.get(&pointer).ok_or(INVALID_VALUE)?;
@@ -143,10 +130,10 @@ exports! {
     cuIpcOpenMemHandle_v2(pointer: Out<u64>, handle: IpcHandle, flags: u32) => |call| {
         let IpcHandle { client, object, offset, bytes, .. } = handle;
         let duplicate = call.current_card()?.duplicate(client, object)?;
-        let block = Block::imported(duplicate, simulated::block_id(client, object))?;
+        let block = Block::imported(duplicate, call.context()?.device, simulated::block_id(client, object))?;
         offset.checked_add(bytes).filter(|&end| end <= block.len()).ok_or(INVALID_VALUE)?;
         let context = call.current()?;
-        pointer.set(call.engine.memory.map(Mapping { block, offset, bytes, kind: Kind::Device, context }))
+        pointer.set(call.engine.memory.map(Mapping { offset, context, ..Mapping::of(block, bytes, Kind::Device) }))
     };
 }
 
@@ -164,7 +151,11 @@ pub fn new_block(call: &Call, device: Ordinal, kind: Kind, bytes: u64) -> Outcom
         Kind::Managed => UNSEEN_MEMORY,
         Kind::Pinned => class::HOST_MEMORY,
     };
-    Block::new(call.card(device)?.alloc(class, bytes)?, bytes.checked_next_multiple_of(PAGE).ok_or(OUT_OF_MEMORY)?)
+    Block::new(
+        call.card(device)?.alloc(class, bytes)?,
+        device,
+        bytes.checked_next_multiple_of(PAGE).ok_or(OUT_OF_MEMORY)?,
+    )
 }
 
 /// Small allocations share a page, as on a real card.
@@ -182,7 +173,20 @@ fn allocate(call: &mut Call, kind: Kind, bytes: u64) -> Outcome<DevicePointer> {
     } else {
         (new_block(call, device, kind, bytes)?, 0)
     };
-    Ok(call.engine.memory.map(Mapping { block, offset, bytes, kind, context }))
+    Ok(call.engine.memory.map(Mapping { offset, context, ..Mapping::of(block, bytes, kind) }))
+}
+
+/// Waits for the context first, as the real driver does.
+fn release(call: &mut Call, pointer: u64, is_registered: bool) -> Outcome {
+    call.check_unsafe_call()?;
+    let context = call.current()?;
+    let _ = call.wait_for_context(context);
+    match call.engine.memory.mappings.get(&pointer) {
+        Some(mapping) if mapping.block.is_registered() == is_registered => call.engine.memory.mappings.remove(&pointer),
+        None if pointer == 0 => None,
+        _ => return Err(INVALID_VALUE),
+    };
+    Ok(())
 }
 
 /// A simulated pool keeps nothing back.
@@ -199,7 +203,7 @@ fn allocate_in_order(
     }
     call.engine.advance();
     let block = new_block(call, device, kind, bytes)?;
-    Ok(call.engine.memory.map(Mapping { block, offset: 0, bytes, kind, context: 0 }))
+    Ok(call.engine.memory.map(Mapping::of(block, bytes, kind)))
 }
 
 fn make_array<const DIMENSIONS: usize>(call: &mut Call, shape: ArrayShape<DIMENSIONS>) -> Outcome<Handle> {

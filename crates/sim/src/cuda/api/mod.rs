@@ -3,7 +3,9 @@
 pub mod contexts;
 pub mod copies;
 pub mod launches;
+pub mod mappings;
 pub mod memory;
+pub mod pointers;
 pub mod streams;
 
 use std::ffi::{CStr, c_char, c_void};
@@ -33,6 +35,8 @@ fn introduced(name: &str, suffix: &str) -> i32 {
         (_, "") => 0,
         ("cuGetProcAddress", _) => 12000,
         ("cuDevicePrimaryCtxRelease" | "cuDevicePrimaryCtxReset", _) => 11000,
+        ("cuStreamGetCaptureInfo", "_v2") => 11030,
+        ("cuMemPrefetchAsync" | "cuMemAdvise", _) => 12020,
         (_, "_v4") => 12050,
         (_, "_v3") => 11040,
         _ => 3020,
@@ -40,8 +44,17 @@ fn introduced(name: &str, suffix: &str) -> i32 {
 }
 
 fn look_up(name: &str, version: i32, flags: u64) -> Option<*mut c_void> {
-    let all =
-        [EXPORTS, contexts::EXPORTS, copies::EXPORTS, launches::EXPORTS, memory::EXPORTS, streams::EXPORTS].concat();
+    let all = [
+        EXPORTS,
+        contexts::EXPORTS,
+        copies::EXPORTS,
+        launches::EXPORTS,
+        mappings::EXPORTS,
+        memory::EXPORTS,
+        pointers::EXPORTS,
+        streams::EXPORTS,
+    ]
+    .concat();
     let endings: &[&str] = if flags & LOOKUP_PER_THREAD != 0 { &["_ptsz", "_ptds", ""] } else { &[""] };
     let suffixes = ["_v4", "_v3", "_v2", ""].into_iter().filter(|suffix| introduced(name, suffix) <= version);
     let mut candidates =
@@ -62,9 +75,15 @@ fn name_of(status: Status) -> Outcome<&'static CStr> {
         NOT_FOUND => c"CUDA_ERROR_NOT_FOUND",
         NOT_READY => c"CUDA_ERROR_NOT_READY",
         ILLEGAL_ADDRESS => c"CUDA_ERROR_ILLEGAL_ADDRESS",
+        ALREADY_REGISTERED => c"CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED",
+        NOT_REGISTERED => c"CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED",
         NOT_SUPPORTED => c"CUDA_ERROR_NOT_SUPPORTED",
         CAPTURE_UNSUPPORTED => c"CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED",
         CAPTURE_INVALIDATED => c"CUDA_ERROR_STREAM_CAPTURE_INVALIDATED",
+        CAPTURE_MERGE => c"CUDA_ERROR_STREAM_CAPTURE_MERGE",
+        CAPTURE_UNMATCHED => c"CUDA_ERROR_STREAM_CAPTURE_UNMATCHED",
+        CAPTURE_UNJOINED => c"CUDA_ERROR_STREAM_CAPTURE_UNJOINED",
+        CAPTURE_ISOLATION => c"CUDA_ERROR_STREAM_CAPTURE_ISOLATION",
         CAPTURE_IMPLICIT => c"CUDA_ERROR_STREAM_CAPTURE_IMPLICIT",
         CAPTURED_EVENT => c"CUDA_ERROR_CAPTURED_EVENT",
         _ => return Err(INVALID_VALUE),

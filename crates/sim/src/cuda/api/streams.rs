@@ -1,12 +1,14 @@
 //! Streams, events and capture, with the real driver's rules for what spoils a capture.
 
+use std::ffi::c_void;
 use std::sync::Arc;
 
 use gpuslice_driver::cuda::abi::*;
 
 use crate::cuda::Outcome;
+use crate::cuda::capture::{Capture, Clock, UserObject};
 use crate::cuda::driver::{CAPTURE_MODE, Call, Event, Resource};
-use crate::cuda::engine::{Capture, Operation, Progress};
+use crate::cuda::engine::{Operation, Progress};
 use crate::ffi::Out;
 
 exports! {
@@ -17,7 +19,10 @@ exports! {
     cuStreamDestroy_v2(stream: Handle) => |call| {
         call.engine.streams.get_mut(&stream).map(|stream| stream.destroyed = true).ok_or(INVALID_HANDLE)
     };
-    cuStreamGetId cuStreamGetId_ptsz(stream: Handle, id: Out<u64>) => |call| id.set(call.stream(stream)? as u64);
+    cuStreamGetId cuStreamGetId_ptsz(stream: Handle, id: Out<u64>) => |call| {
+        let stream = call.stream(stream)?;
+        call.check_not_capturing(stream).and_then(|()| id.set(stream as u64))
+    };
     cuStreamGetCtx cuStreamGetCtx_ptsz(stream: Handle, context: Out<Handle>) => |call| {
         let stream = call.stream(stream)?;
         context.set(call.engine.streams[&stream].context)
@@ -29,9 +34,14 @@ exports! {
         stream_tails(call, stream)?.into_iter().try_for_each(|tail| call.wait(tail))
     };
     cuStreamWaitEvent cuStreamWaitEvent_ptsz(stream: Handle, event: Handle, flags: u32) => |call| {
+        let stream = call.stream(stream)?;
         let event = call.events.get(&event).ok_or(INVALID_HANDLE)?;
-        let progress = event.captured_in.map_or(Ok(event.recorded.as_ref().map(|it| it.0)), |_| Err(NOT_SUPPORTED))?;
-        call.queue(stream, progress.map(Operation::Wait)).map(drop)
+        let (progress, captured_in) = (event.recorded.as_ref().map(|it| it.0), event.captured_in.clone());
+        match (captured_in, call.capture_of(stream)) {
+            (Some((graph, point)), _) => join(call, stream, graph, point),
+            (None, Some(capture)) if progress.is_some() => capture.spoil(CAPTURE_ISOLATION),
+            _ => call.queue(stream, progress.map(Operation::Wait)).map(drop),
+        }
     };
 
     cuEventCreate(event: Out<Handle>, flags: u32) => |call| {
@@ -44,8 +54,10 @@ exports! {
         let stream = call.stream(stream)?;
         let context = call.engine.streams[&stream].context;
         call.events.get(&event).filter(|event| event.context == context).ok_or(INVALID_HANDLE)?;
-        let (time, captured_in) = (Arc::default(), capture_of(call, stream).map(|_| stream));
-        let recorded = Some((call.queue(stream, [Operation::Stamp(Arc::clone(&time))])?, time));
+        let (time, graph) = (Arc::default(), call.engine.streams[&stream].capture);
+        let captured_in = graph.map(|graph| (graph, call.captures[&graph].clocks[&stream].clone()));
+        let stamp = graph.is_none().then(|| Operation::Stamp(Arc::clone(&time)));
+        let recorded = Some((call.queue(stream, stamp)?, time));
         call.events.insert(event, Event { context, recorded, captured_in });
         Ok(())
     };
@@ -62,33 +74,81 @@ exports! {
 
     cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz(stream: Handle, mode: i32) => |call| {
         let stream = call.stream(stream)?;
-        let is_legacy = call.contexts.values().any(|context| context.legacy_stream == stream);
-        let idle = call.engine.streams.get_mut(&stream).filter(|it| it.capture.is_none() && !is_legacy);
-        let capture = Capture { operations: Vec::new(), mode, thread: std::thread::current().id(), invalidated: false };
-        idle.map(|stream| stream.capture = Some(capture)).ok_or(CAPTURE_UNSUPPORTED)
-    };
-    cuStreamEndCapture cuStreamEndCapture_ptsz(stream: Handle, graph: Out<Handle>) => |call| {
-        let stream = call.stream(stream)?;
-        let capture = call.engine.streams.get_mut(&stream).and_then(|it| it.capture.take()).ok_or(INVALID_VALUE)?;
-        if capture.invalidated {
-            return Err(CAPTURE_INVALIDATED);
+        if is_legacy(call, stream) || call.capture_of(stream).is_some() {
+            return Err(CAPTURE_UNSUPPORTED);
         }
-        graph.set(call.add(Resource::Graph(capture.operations)))
+        let graph = call.new_handle();
+        call.captures.insert(graph, Capture::new(stream, mode));
+        join(call, stream, graph, Clock::new())
+    };
+    cuStreamEndCapture cuStreamEndCapture_ptsz(stream: Handle, made: Out<Handle>) => |call| {
+        let stream = call.stream(stream)?;
+        let graph = call.engine.streams[&stream].capture.ok_or(INVALID_VALUE)?;
+        let others = call.capture_of(stream).filter(|capture| capture.origin != stream);
+        others.map_or(Ok(()), |capture| capture.spoil(CAPTURE_UNMATCHED))?;
+        call.engine.streams.values_mut().filter(|it| it.capture == Some(graph)).for_each(|it| it.capture = None);
+        let operations = call.captures.remove(&graph).ok_or(INVALID_VALUE)?.finish()?;
+        call.resources.insert(graph, Resource::Graph(operations));
+        made.set(graph)
     };
     cuStreamIsCapturing cuStreamIsCapturing_ptsz(stream: Handle, status: Out<i32>) => |call| {
-        let stream = queried(call, stream)?;
-        if call.ordered_with(stream).into_iter().any(|other| capture_of(call, other).is_some()) {
-            return Err(CAPTURE_IMPLICIT);
+        status.set(capture_status(call, stream)?.0)
+    };
+    cuStreamGetCaptureInfo_v2 cuStreamGetCaptureInfo_v2_ptsz cuStreamGetCaptureInfo_v3 cuStreamGetCaptureInfo_v3_ptsz(
+        stream: Handle, status: Out<i32>, id: Out<u64>, graph: Out<Handle>
+    ) => |call| {
+        let (found, handle) = capture_status(call, stream)?;
+        // These two may be null, and are given only for a capture that is sound.
+        let _ = (found == 1).then(|| (id.set(handle as u64), graph.set(handle)));
+        status.set(found)
+    };
+    cuUserObjectCreate(
+        object: Out<Handle>, data: usize, end: extern "C" fn(*mut c_void), count: u32, flags: u32
+    ) => |call| {
+        (count == 1 && flags == USER_OBJECT_NO_SYNC).then_some(()).ok_or(NOT_SUPPORTED)?;
+        object.set(call.add(Resource::UserObject(Arc::new(UserObject { data, end }))))
+    };
+    cuUserObjectRelease(object: Handle) => |call| call.remove(object);
+    cuGraphRetainUserObject(graph: Handle, object: Handle, count: u32, flags: u32) => |call| {
+        let Some(Resource::UserObject(kept)) = call.resources.get(&object) else { return Err(INVALID_VALUE) };
+        let (keep, driver) = (Operation::Keep(kept.clone()), &mut **call);
+        match (driver.captures.get_mut(&graph), driver.resources.get_mut(&graph)) {
+            (Some(Capture { operations, .. }), _) | (_, Some(Resource::Graph(operations))) => operations.push(keep),
+            _ => return Err(INVALID_VALUE),
         }
-        status.set(capture_of(call, stream).map_or(0, |capture| 1 + i32::from(capture.invalidated)))
+        if flags & USER_OBJECT_MOVE != 0 { call.remove(object) } else { Ok(()) }
     };
     cuThreadExchangeStreamCaptureMode(mode: Out<i32>) => |_| {
         mode.replace(CAPTURE_MODE.get()).map(|it| CAPTURE_MODE.set(it))
     };
 }
 
-fn capture_of(call: &mut Call, stream: Handle) -> Option<&mut Capture> {
-    call.engine.streams.get_mut(&stream)?.capture.as_mut()
+fn is_legacy(call: &Call, stream: Handle) -> bool {
+    call.contexts.values().any(|context| context.legacy_stream == stream)
+}
+
+/// Puts the stream in the capture of `graph`, after `point`.
+fn join(call: &mut Call, stream: Handle, graph: Handle, point: Clock) -> Outcome {
+    let (is_legacy, driver) = (is_legacy(call, stream), &mut **call);
+    let capture = driver.captures.get_mut(&graph).ok_or(INVALID_VALUE)?;
+    if is_legacy {
+        return capture.spoil(CAPTURE_IMPLICIT);
+    }
+    if *driver.engine.streams.get_mut(&stream).ok_or(INVALID_HANDLE)?.capture.get_or_insert(graph) != graph {
+        return capture.spoil(CAPTURE_MERGE);
+    }
+    capture.order_after(stream, point)
+}
+
+/// With the handle of the capture's graph.
+fn capture_status(call: &mut Call, stream: Handle) -> Outcome<(i32, Handle)> {
+    let stream = queried(call, stream)?;
+    let others = if call.captures.is_empty() { Vec::new() } else { call.ordered_with(stream) };
+    if others.into_iter().any(|other| call.capture_of(other).is_some()) {
+        return Err(CAPTURE_IMPLICIT);
+    }
+    let graph = call.engine.streams[&stream].capture;
+    Ok(graph.map_or((0, 0), |graph| (1 + i32::from(call.captures[&graph].invalidated), graph)))
 }
 
 fn query(call: &mut Call, progress: Progress) -> Outcome {
@@ -99,14 +159,8 @@ fn query(call: &mut Call, progress: Progress) -> Outcome {
 /// The ends of the stream, and of those that the legacy stream waits for.
 fn stream_tails(call: &mut Call, handle: Handle) -> Outcome<Vec<Progress>> {
     let stream = queried(call, handle)?;
-    let is_legacy = call.contexts.values().any(|context| context.legacy_stream == stream);
-    let streams = [vec![stream], if is_legacy { call.ordered_with(stream) } else { Vec::new() }].concat();
-    for &stream in &streams {
-        if let Some(capture) = capture_of(call, stream) {
-            capture.invalidated = true;
-            return Err(CAPTURE_UNSUPPORTED);
-        }
-    }
+    let streams = [vec![stream], if is_legacy(call, stream) { call.ordered_with(stream) } else { Vec::new() }].concat();
+    streams.iter().try_for_each(|&stream| call.check_not_capturing(stream))?;
     call.check_unsafe_call().map(|()| streams.into_iter().map(|stream| call.tail(stream)).collect())
 }
 
@@ -124,9 +178,8 @@ pub fn used_after_free() -> ! {
 fn event_progress(call: &mut Call, event: Handle) -> Outcome<Option<Progress>> {
     let Some(event) = call.events.get(&event) else { used_after_free() };
     let progress = event.recorded.as_ref().map(|it| it.0);
-    if let Some(stream) = event.captured_in {
-        capture_of(call, stream).into_iter().for_each(|capture| capture.invalidated = true);
-        return Err(CAPTURED_EVENT);
+    if let Some((graph, _)) = event.captured_in {
+        return call.captures.get_mut(&graph).map_or(Err(CAPTURED_EVENT), |capture| capture.spoil(CAPTURED_EVENT));
     }
     call.check_unsafe_call().map(|()| progress)
 }
