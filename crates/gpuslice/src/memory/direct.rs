@@ -58,6 +58,6 @@ impl Resource for Direct {
             // SAFETY: the block is one of ours, and its last use is over.
             Ok(unsafe { device.free(self.kind, address) }?)
         });
-        freed.inspect_err(|_| drop(self.live.lock().insert(address)))
+        freed.inspect_err(|_| _ = self.live.lock().insert(address))
     }
 }

@@ -4,8 +4,10 @@
 //! the stream that used it last, which may reuse it at once.
 
 mod direct;
+pub(crate) mod pool;
 mod resource;
 
 pub use direct::Direct;
 pub use gpuslice_driver::device::Kind;
+pub use pool::{Pool, PoolSizes, Usage};
 pub use resource::{ALIGNMENT, Resource, Shared};

@@ -4,4 +4,5 @@
 //! `GPUSLICE_TEST_GPU` is set, and is named `any_card_…`.
 
 mod direct;
+mod pool;
 mod support;

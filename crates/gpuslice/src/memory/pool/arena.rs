@@ -1,0 +1,142 @@
+//! The part of a pool that one stream draws on. What the stream frees it may reuse at once, and others only after a fence.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Acquire;
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use super::allowance::Allowance;
+use super::heap::{Heap, NodeId};
+use crate::{Address, Card, Event, Result, StreamRef};
+
+/// What tells a stream from all others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Key {
+    /// No stream has the arena.
+    Vacant,
+    /// A stream that is never destroyed, or whose vendor has no ids, and waits for a stream's work when it destroys it.
+    Handle(usize),
+    Id(u64),
+    Thread(u64),
+    /// A stream within one capture.
+    Graph {
+        capture: u64,
+        handle: usize,
+    },
+}
+
+/// Set once a graph, and all that was made from it, is gone.
+pub type GraphEnd = Arc<AtomicBool>;
+
+#[derive(Clone, Copy)]
+pub struct Block {
+    pub bytes: usize,
+    /// `None` if it has an [`Intricacy`].
+    pub node: Option<std::num::NonZero<NodeId>>,
+}
+
+/// What few blocks have.
+#[derive(Default)]
+pub struct Intricacy {
+    pub nodes: Vec<NodeId>,
+    /// Whether the block's address is a second one for the pages of its nodes.
+    pub is_stitched: bool,
+    pub other_streams: Vec<StreamRef<'static>>,
+}
+
+/// A freed block that other streams or graphs may still use.
+pub struct Waiting {
+    pub address: Address,
+    pub block: Intricacy,
+    pub events: Vec<Event>,
+    pub graphs: Vec<GraphEnd>,
+}
+
+#[repr(align(128))]
+pub struct Arena {
+    pub key: Key,
+    pub heap: Heap,
+    pub live: FxHashMap<Address, Block>,
+    pub intricacies: FxHashMap<Address, Intricacy>,
+    pub waiting: Vec<Waiting>,
+    /// The stream, if any thread may use it at any time.
+    pub lasting: Option<StreamRef<'static>>,
+    pub graph: Option<GraphEnd>,
+    pub robbed_at: Option<Instant>,
+    /// Whether all uses of the free blocks come before `fence`, or are over if there is none.
+    pub is_fenced: bool,
+    pub fence: Option<Event>,
+    fences: Allowance,
+    frees_unfenced: u8,
+}
+
+impl Default for Arena {
+    fn default() -> Self {
+        Self {
+            key: Key::Vacant,
+            heap: Heap::default(),
+            live: FxHashMap::default(),
+            intricacies: FxHashMap::default(),
+            waiting: Vec::new(),
+            lasting: None,
+            graph: None,
+            robbed_at: None,
+            is_fenced: true,
+            fence: None,
+            // An event costs about 200 ns.
+            fences: Allowance::new(1024, Duration::from_micros(10)),
+            frees_unfenced: 0,
+        }
+    }
+}
+
+impl Arena {
+    #[inline]
+    pub fn admit(&mut self, node: NodeId, bytes: usize) -> Address {
+        let address = self.heap.range(node).start;
+        self.live.insert(address, Block { bytes, node: node.try_into().ok() });
+        address
+    }
+
+    /// Makes a live block one with an [`Intricacy`].
+    pub fn intricacy(&mut self, address: Address) -> Option<&mut Intricacy> {
+        let node = self.live.get_mut(&address)?.node.take();
+        let intricacy = self.intricacies.entry(address).or_default();
+        intricacy.nodes.extend(node.map(NodeId::from));
+        Some(intricacy)
+    }
+
+    /// To be called when `stream`, the arena's own, has freed a block. A stream that may be destroyed cannot be fenced
+    /// later by another thread, so it is fenced now, unless its frees come in a flood.
+    #[inline]
+    pub fn note_free(&mut self, card: Card, stream: StreamRef<'_>) {
+        self.is_fenced = false;
+        if self.lasting.is_some() || self.graph.is_some() {
+            return;
+        }
+        self.frees_unfenced = self.frees_unfenced.wrapping_add(1);
+        if self.fences.spend(1) || self.frees_unfenced.is_multiple_of(32) && self.fences.update().spend(1) {
+            // If this fails, the blocks stay the stream's own.
+            let _ = self.place_fence(card, stream);
+        }
+    }
+
+    #[inline(never)]
+    pub fn place_fence(&mut self, card: Card, stream: StreamRef<'_>) -> Result {
+        let fence = self.fence.take().map_or_else(|| Event::new(card), Ok)?;
+        self.fence.insert(fence).record(stream)?;
+        // The next free that finds no allowance looks at the clock.
+        (self.is_fenced, self.frees_unfenced) = (true, if self.fences.has(1) { 31 } else { 0 });
+        Ok(())
+    }
+
+    pub fn is_of_living_graph(&self) -> bool {
+        self.graph.as_ref().is_some_and(|ended| !ended.load(Acquire))
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.heap.is_empty() && self.live.is_empty() && self.waiting.is_empty()
+    }
+}

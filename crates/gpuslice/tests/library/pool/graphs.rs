@@ -1,0 +1,84 @@
+use std::ffi::CStr;
+
+use gpuslice::{Event, Stream};
+
+use super::*;
+use crate::support::{Cards, MIB};
+
+/// Makes a call of CUDA's that the library has no need of.
+#[track_caller]
+fn cuda(name: &CStr, [a, b, c]: [usize; 3]) {
+    // SAFETY: each call here takes three words at most, which the test vouches for.
+    let status = unsafe {
+        let found = libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW), name.as_ptr());
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn(usize, usize, usize) -> i32>(found)(a, b, c)
+    };
+    assert_eq!(status, 0, "{name:?}");
+}
+
+/// Captures in the strictest mode, and gives an executable graph.
+fn capture(stream: &Stream, work: impl FnOnce()) -> usize {
+    let (handle, mut graph, mut ready) = (stream.view().raw().0, 0usize, 0usize);
+    cuda(c"cuStreamBeginCapture_v2", [handle, 0, 0]);
+    work();
+    cuda(c"cuStreamEndCapture", [handle, &raw mut graph as usize, 0]);
+    cuda(c"cuGraphInstantiateWithFlags", [&raw mut ready as usize, graph, 0]);
+    cuda(c"cuGraphDestroy", [graph, 0, 0]);
+    ready
+}
+
+#[test]
+fn any_card_what_a_capture_touches_is_the_graphs_until_the_graph_is_gone() {
+    Cards::any().run(|| {
+        for pool in both(16 * MIB) {
+            let _current = card().make_current().unwrap();
+            let ([main, fork], event) = ([(); 2].map(|()| Stream::new(card()).unwrap()), Event::new(card()).unwrap());
+            let order = |later: &Stream, earlier: &Stream| {
+                event.record(earlier.view()).and_then(|()| later.view().wait_for(&event)).unwrap()
+            };
+            let earlier = take(&pool, 4 * MIB, main.view());
+            let graph = capture(&main, || {
+                write(earlier, 1, main.view());
+                give(&pool, earlier, main.view());
+                order(&fork, &main);
+                for stream in [&main, &fork, &main] {
+                    let block = take(&pool, 4 * MIB, stream.view());
+                    write(block, 1, stream.view());
+                    give(&pool, block, stream.view());
+                }
+                order(&main, &fork);
+            });
+            pool.trim().unwrap();
+            let later = take(&pool, 4 * MIB, main.view());
+            assert!(pool.allocate(4 * MIB, ALIGNMENT, main.view()).is_err());
+            write(later, 2, main.view());
+            cuda(c"cuGraphLaunch", [graph, main.view().raw().0, 0]);
+            assert_eq!(read(later, main.view()), 2);
+            give(&pool, later, main.view());
+
+            cuda(c"cuGraphExecDestroy", [graph, 0, 0]);
+            // The driver tells of the end from a thread of its own.
+            let has_all = |_| {
+                (std::thread::sleep(Duration::from_millis(10)), pool.allocate(16 * MIB, ALIGNMENT, DEFAULT)).1.is_ok()
+            };
+            assert!((0..500).any(has_all));
+        }
+    });
+}
+
+#[test]
+fn any_card_another_thread_can_use_the_pool_during_a_capture() {
+    Cards::any().run(|| {
+        let _current = card().make_current().unwrap();
+        let (pool, [main, first, second]) = (mapped(None), [(); 3].map(|()| Stream::new(card()).unwrap()));
+        let target = take(&pool, 1, main.view());
+        let churn =
+            || [&first, &second, &first].map(|stream| give(&pool, take(&pool, 6 * MIB, stream.view()), stream.view()));
+        let graph = capture(&main, || {
+            write(target, 5, main.view());
+            std::thread::scope(|threads| threads.spawn(churn).join().unwrap());
+        });
+        cuda(c"cuGraphLaunch", [graph, main.view().raw().0, 0]);
+        assert_eq!(read(target, main.view()), 5);
+    });
+}
