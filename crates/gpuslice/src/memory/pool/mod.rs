@@ -47,7 +47,7 @@ pub struct Usage {
 }
 
 enum Backing {
-    Pages(Pages),
+    Pages(Box<Pages>),
     Chunks(Chunks),
 }
 
@@ -85,7 +85,7 @@ impl Pool {
     pub fn new(card: Card, sizes: PoolSizes) -> Result<Arc<Self>> {
         match card.beside_captures(|_| Pages::new(card)) {
             Ok(pages) if sizes.maximum.is_none_or(|most| most as u64 >= pages.size) => {
-                Self::start(card, Backing::Pages(pages), sizes)
+                Self::start(card, Backing::Pages(Box::new(pages)), sizes)
             }
             Ok(_) | Err(Error::Unsupported { .. }) => Self::over(Arc::new(Direct::device(card)), sizes),
             Err(error) => Err(error),
