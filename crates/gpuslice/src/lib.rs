@@ -7,6 +7,7 @@ mod error;
 pub mod memory;
 mod runtime;
 mod stream;
+mod stream_pool;
 
 pub use card::{Card, CurrentCard};
 pub use error::{Error, Result};

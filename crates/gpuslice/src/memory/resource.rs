@@ -22,6 +22,16 @@ pub trait Resource: Any + Send + Sync {
     /// are as they were asked for.
     unsafe fn deallocate(&self, address: Address, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result;
 
+    /// Keeps a live block, once it is freed, from being reused until `stream` has done all that it was given before
+    /// the free. A resource that cannot gives [`Error::Unsupported`]; then have the freeing stream wait for this one,
+    /// as [`Buffer`](super::Buffer) does.
+    ///
+    /// # Safety
+    /// `stream` exists until the block is freed, and means the same on the thread that frees it.
+    unsafe fn record_use(&self, _address: Address, _stream: StreamRef<'_>) -> Result {
+        Err(Error::Unsupported { what: "declaring a use on another stream", on: "this resource; use a pool" })
+    }
+
     /// The resource that it takes its memory from.
     fn upstream(&self) -> Option<&Shared> {
         None
@@ -32,6 +42,13 @@ pub trait Resource: Any + Send + Sync {
 #[inline]
 pub(crate) fn check_alignment(alignment: usize, most: usize) -> Result {
     if alignment.is_power_of_two() && alignment <= most { Ok(()) } else { Err(bad_alignment(alignment, most)) }
+}
+
+/// Refuses a size that rounding or padding could overflow, before a driver or an upstream sees it.
+pub(crate) fn check_size(bytes: usize) -> Result<usize> {
+    const MOST: usize = 1 << 56;
+    let too_large = || Error::OutOfMemory { bytes, detail: format!("no address space has room for {bytes} bytes") };
+    if bytes <= MOST { Ok(bytes) } else { Err(too_large()) }
 }
 
 #[cold]

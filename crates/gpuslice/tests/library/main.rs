@@ -3,6 +3,10 @@
 //! A test runs on simulated cards. One that says `real` runs on the machine's first GPU instead, if
 //! `GPUSLICE_TEST_GPU` is set, and is named `any_card_…`.
 
+mod adaptors;
+mod buffers;
+mod contract;
+mod current;
 mod direct;
 mod pool;
 mod support;

@@ -234,6 +234,11 @@ impl Resource for Pool {
         self.free_sized(address, Some(bytes), stream).map(drop)
     }
 
+    unsafe fn record_use(&self, address: Address, stream: StreamRef<'_>) -> Result {
+        // SAFETY: the caller's promise is passed on.
+        unsafe { Pool::record_use(self, address, stream) }
+    }
+
     fn upstream(&self) -> Option<&Shared> {
         match &self.backing {
             Backing::Pages(_) => None,

@@ -1,0 +1,50 @@
+//! The resource that serves a card when none is named.
+//!
+//! The tables are never dropped, so a resource that is left in them makes no call when the process exits.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+
+use super::{Direct, Pool, PoolSizes, Shared};
+use crate::{Card, Error, Result};
+
+static CURRENT: RwLock<BTreeMap<u32, Shared>> = RwLock::new(BTreeMap::new());
+static DEFAULT_POOLS: Mutex<BTreeMap<u32, Arc<Pool>>> = Mutex::new(BTreeMap::new());
+
+/// What [`set_current`] was last given for the card, or else its [`default_pool`].
+pub fn current(card: Card) -> Result<Shared> {
+    let chosen = CURRENT.read().get(&card.ordinal()).cloned();
+    chosen.map_or_else(|| Ok(default_pool(card)? as Shared), Ok)
+}
+
+/// Gives the resource that was set before. Blocks go on belonging to the resource that they came from.
+pub fn set_current(card: Card, resource: Shared) -> Result<Option<Shared>> {
+    let (ordinal, own) = (card.ordinal(), resource.card().ordinal());
+    if own != ordinal {
+        return Err(Error::Invalid(format!("a resource of card {own} cannot be the current one of card {ordinal}")));
+    }
+    Ok(CURRENT.write().insert(ordinal, resource))
+}
+
+/// Goes back to the default pool, and gives the resource that was set.
+pub fn reset_current(card: Card) -> Option<Shared> {
+    CURRENT.write().remove(&card.ordinal())
+}
+
+/// The card's one default pool. It is made at the first call, empty and with no maximum, and lasts as the process does.
+pub fn default_pool(card: Card) -> Result<Arc<Pool>> {
+    let mut pools = DEFAULT_POOLS.lock();
+    if let Some(pool) = pools.get(&card.ordinal()) {
+        return Ok(pool.clone());
+    }
+    let pool = Pool::new(card, PoolSizes::default())?;
+    pools.insert(card.ordinal(), pool.clone());
+    Ok(pool)
+}
+
+/// A new pool of page-locked host memory.
+pub fn pinned_pool(card: Card, sizes: PoolSizes) -> Result<Arc<Pool>> {
+    Pool::over(Arc::new(Direct::pinned(card)), sizes)
+}
