@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 use gpuslice_driver::device::{CaptureMode, Device};
 use gpuslice_ledger::Bytes;
 
-use crate::{Error, Memory, Result, runtime};
+use crate::{Error, Memory, Result, runtime, slice};
 
 /// One of the cards that this process sees. In a slice, it is as large as the quota.
 #[derive(Clone, Copy)]
@@ -36,7 +36,8 @@ impl Card {
     }
 
     pub fn memory(self) -> Result<Memory> {
-        Ok(self.device()?.memory()?)
+        let memory = self.device()?.memory()?;
+        Ok(Memory { total: slice::quota().unwrap_or(memory.total), ..memory })
     }
 
     pub fn synchronize(self) -> Result {

@@ -6,6 +6,7 @@ mod card;
 mod error;
 pub mod memory;
 mod runtime;
+mod slice;
 mod stream;
 mod stream_pool;
 

@@ -69,6 +69,12 @@ impl Process {
     }
 }
 
+/// For the library, whose pools follow the quota. 0 if there is none, or the cards differ.
+#[unsafe(no_mangle)]
+extern "C" fn gpuslice_quota() -> u64 {
+    Process::current().and_then(|process| process.member.common_quota()).unwrap_or(0)
+}
+
 extern "C" fn report_exit() {
     if let Some(Process { member, pod: Some(pod), .. }) = Process::current() {
         member.leave();

@@ -190,7 +190,9 @@ impl<M> Backlog<M> {
     /// Whether the next launch should be followed by a marker. Any launch may be.
     pub fn wants_marker(&self, key: u64, now: u64) -> bool {
         let (count, cost) = self.unmarked;
-        !self.is_flood(now)
+        // It may begin a flood. If not, the stream itself tells when it is over.
+        let is_tiny_start = self.launches.is_empty() && self.is_tiny(key);
+        !(self.is_flood(now) || is_tiny_start)
             || count + 1 >= self.window.min(AMPLE_WINDOW) / 2
             || cost + self.usual_cost(key) >= MARK_EVERY
     }

@@ -235,6 +235,12 @@ impl Member {
         rooms.reduce(|one, other| Room { quota: one.quota.min(other.quota), left: one.left.min(other.left) })
     }
 
+    /// The quota, if it is the same on all cards that the slice has met.
+    pub fn common_quota(&self) -> Option<u64> {
+        let on_card = |card| self.on(card).filter_map(|(level, at)| level.slice.layout.quota(at)).min();
+        self.slice().layout.uuids().map(on_card).reduce(|one, other| one.filter(|_| one == other))?
+    }
+
     /// What this process alone is charged.
     pub fn own_use(&self, card: Uuid) -> u64 {
         let own = |(level, at): (&Level, usize)| {

@@ -110,7 +110,7 @@ impl Pacer {
                 let take = || backlog.spare.pop().or_else(|| S::new_marker(lane.context)).ok_or(NoMarker);
                 let marker = marked.then(take).transpose()?;
                 let is_flood = backlog.is_flood(now);
-                if is_flood {
+                if is_flood || !marked {
                     lane.flooded_at.store(now, Relaxed);
                 }
                 match (marked, counted) {

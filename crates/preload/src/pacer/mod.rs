@@ -71,7 +71,7 @@ struct Lane {
     stream: Handle,
     context: Handle,
     card: Uuid,
-    /// The time of the last launch that was part of a flood.
+    /// The time of the last launch that was part of a flood, or may begin one.
     flooded_at: AtomicU64,
     coast: Coast,
     /// Whether the stream has been destroyed, by itself or with its context.

@@ -74,8 +74,8 @@ impl Pages {
             holes.give((start..start + half).into());
             holes
         });
-        // Mapping a page and unmapping it costs some tens of microseconds.
-        let stitching = Allowance::new(4096, Duration::from_millis(2));
+        // Mapping a page and unmapping it costs about 50 µs.
+        let stitching = Allowance::new(4096, Duration::from_millis(10));
         let (mapped, stitches, idle) = Default::default();
         Ok(Self {
             card,

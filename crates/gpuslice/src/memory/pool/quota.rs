@@ -6,17 +6,12 @@ use std::time::Duration;
 use super::Pool;
 use super::release::Knowledge;
 use crate::memory::{Kind, Resource};
-use crate::{Result, runtime};
+use crate::{Result, runtime, slice};
 
 const LOOK_EVERY: Duration = Duration::from_millis(100);
 
-fn is_in_slice() -> bool {
-    // SAFETY: this only looks a name up, and drops the message about one that is missing.
-    unsafe { !(libc::dlsym(libc::RTLD_DEFAULT, c"gpuslice_preloaded".as_ptr()), libc::dlerror()).0.is_null() }
-}
-
 pub fn follow(pool: &Arc<Pool>) -> Result {
-    if !is_in_slice() || !matches!(pool.kind(), Kind::Device | Kind::Managed) {
+    if !slice::is_within() || !matches!(pool.kind(), Kind::Device | Kind::Managed) {
         return Ok(());
     }
     let (mut quota, pool) = (pool.card.beside_captures(|_| pool.card.memory())?.total, Arc::downgrade(pool));
