@@ -119,7 +119,7 @@ fn examine(card: &Card, findings: &mut Findings) -> Outcome {
 fn judge_memory(report: Report) -> Outcome<String> {
     let (total, held) = (Bytes(report.total), Bytes(report.held));
     if report.is_unsupported {
-        return Ok(gpuslice_driver::Error::NoSuchRoute.to_string());
+        return Ok("this card or runtime has no such memory".into());
     }
     if report.total == QUOTA.0 && report.refused && report.held <= QUOTA.0 {
         return Ok(format!("saw a card of {total}, and was refused at {held}"));

@@ -4,7 +4,9 @@ use std::io;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-use gpuslice_driver::{Buffer, Card, Error, Probe, Route, Vendor, label};
+use gpuslice_driver::device::{Address, Device, Kind, PoolOptions, RawPool, RawStream};
+use gpuslice_driver::spinner::Spinner;
+use gpuslice_driver::{Card, Error, Route, Vendor, label};
 use serde::{Deserialize, Serialize};
 
 use crate::failure::{Failure, Outcome};
@@ -51,33 +53,43 @@ pub struct Report {
     pub busy: f64,
 }
 
-/// Memory that is being taken in steps.
+/// Memory that is being taken in steps, and is held until the process ends.
 struct Hoard<'a> {
-    device: &'a dyn Probe,
-    buffers: Vec<Box<dyn Buffer + 'a>>,
+    device: &'a dyn Device,
+    pool: Option<RawPool>,
+    steps: usize,
     report: Report,
 }
 
 impl<'a> Hoard<'a> {
-    fn new(device: &'a dyn Probe) -> Result<Self, Error> {
+    fn new(device: &'a dyn Device) -> Result<Self, Error> {
         let memory = device.memory()?;
-        Ok(Self {
-            device,
-            buffers: Vec::new(),
-            report: Report { total: memory.total, held: memory.total - memory.free, ..Report::default() },
-        })
+        let report = Report { total: memory.total, held: memory.total - memory.free, ..Report::default() };
+        Ok(Self { device, pool: None, steps: 0, report })
+    }
+
+    fn take(&mut self, route: Route) -> Result<Address, Error> {
+        match route {
+            Route::Plain => self.device.allocate(Kind::Device, STEP),
+            Route::Managed => self.device.allocate(Kind::Managed, STEP),
+            Route::StreamOrdered => {
+                let pool = self.pool.map_or_else(|| self.device.new_pool(PoolOptions::default()), Ok)?;
+                // SAFETY: the pool is this card's, and is never destroyed.
+                unsafe { self.device.allocate_in_order(*self.pool.insert(pool), STEP, RawStream::DEFAULT) }
+            }
+        }
     }
 
     /// False once there is no more to be had.
     fn grow(&mut self, route: Route) -> Result<bool, Error> {
         let ceiling = if matches!(route, Route::Managed) { MANAGED_CEILING } else { CEILING };
-        if self.report.refused || (self.buffers.len() * STEP) as u64 >= ceiling {
+        if self.report.refused || (self.steps * STEP) as u64 >= ceiling {
             return Ok(false);
         }
-        match self.device.allocate(route, STEP) {
-            Ok(buffer) => self.buffers.push(buffer),
+        match self.take(route) {
+            Ok(_) => self.steps += 1,
             Err(Error::OutOfMemory) => self.report.refused = true,
-            Err(Error::NoSuchRoute) => {
+            Err(Error::Unsupported(_)) => {
                 self.report.is_unsupported = true;
                 return Ok(false);
             }
@@ -88,21 +100,21 @@ impl<'a> Hoard<'a> {
     }
 }
 
-fn fill(device: &dyn Probe, route: Route) -> Result<Report, Error> {
+fn fill(device: &dyn Device, route: Route) -> Result<Report, Error> {
     let mut hoard = Hoard::new(device)?;
     while hoard.grow(route)? {}
     Ok(hoard.report)
 }
 
-fn work(device: &dyn Probe, length: Duration) -> Result<Report, Error> {
-    device.prepare_to_spin()?;
+fn work(device: &dyn Device, length: Duration) -> Result<Report, Error> {
+    let mut spinner = Spinner::new(device)?;
     let (mut hoard, start, mut kernels) = (Hoard::new(device)?, Instant::now(), 0);
     let steps = hoard.report.total.min(CEILING) as f64 / STEP as f64;
     while start.elapsed() < length {
         // The memory runs out about half-way through.
         let due = 2.0 * steps * start.elapsed().div_duration_f64(length);
-        while (hoard.buffers.len() as f64) < due && hoard.grow(Route::Plain)? {}
-        device.spin(KERNEL)?;
+        while (hoard.steps as f64) < due && hoard.grow(Route::Plain)? {}
+        spinner.spin(KERNEL)?;
         kernels += 1;
     }
     device.synchronize()?;
@@ -111,8 +123,10 @@ fn work(device: &dyn Probe, length: Duration) -> Result<Report, Error> {
 
 impl Trial {
     pub fn perform(self) -> Outcome {
-        let on_card = |job: &dyn Fn(&dyn Probe) -> Result<Report, Error>| {
-            (self.vendor.open)().and_then(|device| job(&*device)).map_err(Failure::unenforceable)
+        let on_card = |job: &dyn Fn(&dyn Device) -> Result<Report, Error>| {
+            let runtime = (self.vendor.start)().map_err(Failure::unenforceable)?;
+            let none = || Failure::unenforceable(format!("the {} runtime shows no card", self.vendor.maker));
+            job(&**runtime.devices().first().ok_or_else(none)?).map_err(Failure::unenforceable)
         };
         let mut report = match self.job {
             Job::Plain => on_card(&|device| fill(device, Route::Plain)),

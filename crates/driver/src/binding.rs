@@ -64,6 +64,18 @@ macro_rules! checked {
     };
 }
 
+/// Makes a checked call through a card's or a runtime's `within`, and gives the value of `$out` afterwards.
+macro_rules! within {
+    ($caller:expr, $name:ident($($argument:expr),*)) => {
+        // SAFETY: the outputs are live locals, and the caller vouches for the handles and ranges that it passes.
+        $caller.within(|api| unsafe { checked!(api, $name($($argument),*)) })
+    };
+    ($caller:expr, $out:ident = $name:ident($($argument:expr),*)) => {{
+        let mut $out = Default::default();
+        within!($caller, $name($($argument),*)).map(|()| $out)
+    }};
+}
+
 /// Loads the library `name`, or else the first of `paths` that exists, and gives the lookup in it. A runtime starts
 /// threads, so it is never unloaded.
 pub fn load<P: AsRef<std::ffi::OsStr>>(

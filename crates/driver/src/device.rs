@@ -2,14 +2,20 @@
 //!
 //! Any thread may make any call. None changes the thread's current card, and none that succeeds changes the runtime's
 //! last error. A card gets a context at the first call that needs one there.
+//!
+//! Two vendors allow less. CANN cannot take a thread's context away, so a thread that had no card keeps the first that
+//! it uses. ROCm 6 clears the last error in any call, and some must be the thread's own: [`Runtime::current`],
+//! [`Device::make_current`], and those on [`RawStream::PER_THREAD`].
 
+use std::ffi::c_void;
 use std::time::Duration;
 
 use crate::{Error, Memory, Vendor};
 
 /// In the one address space that the host and the cards share.
 pub type Address = u64;
-type Outcome<T = ()> = Result<T, Error>;
+pub(crate) type Outcome<T = ()> = Result<T, Error>;
+pub type Notice = Box<dyn FnOnce() + Send>;
 
 /// A vendor's handle of a stream. The two constants mean the same on every vendor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -19,6 +25,7 @@ pub struct RawStream(pub usize);
 impl RawStream {
     /// The card's default stream, which all threads share.
     pub const DEFAULT: Self = Self(0);
+    /// On CANN, which has none, the default stream serves.
     pub const PER_THREAD: Self = Self(2);
 }
 
@@ -53,6 +60,10 @@ pub struct Pointer {
     pub on_device: Option<Address>,
 }
 
+impl Pointer {
+    pub(crate) const PAGEABLE: Self = Self { kind: Kind::Pageable, card: None, on_device: None };
+}
+
 /// How a card reaches pageable memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Addressing {
@@ -61,6 +72,16 @@ pub enum Addressing {
     Hmm,
     /// Through the host's page tables.
     Ats,
+}
+
+impl Addressing {
+    pub(crate) fn of(reaches_pageable: bool, uses_host_page_tables: bool) -> Self {
+        match (reaches_pageable, uses_host_page_tables) {
+            (false, _) => Self::None,
+            (true, false) => Self::Hmm,
+            (true, true) => Self::Ats,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -142,7 +163,7 @@ pub trait Device: Send + Sync {
     unsafe fn capture(&self, stream: RawStream) -> Outcome<Option<u64>>;
     /// Has `notice` called once the graph that the stream is capturing, and all made from it, is gone. That may be on
     /// any thread, where no call of the runtime is allowed.
-    unsafe fn on_graph_end(&self, stream: RawStream, notice: Box<dyn FnOnce() + Send>) -> Outcome;
+    unsafe fn on_graph_end(&self, stream: RawStream, notice: Notice) -> Outcome;
     /// Sets the calling thread's capture mode, and gives the one before.
     fn exchange_capture_mode(&self, mode: CaptureMode) -> CaptureMode;
 
@@ -175,4 +196,18 @@ pub struct CaptureMode(pub i32);
 
 impl CaptureMode {
     pub const RELAXED: Self = Self(2);
+}
+
+pub(crate) fn of_milliseconds(time: f32) -> Duration {
+    Duration::try_from_secs_f32(time / 1e3).unwrap_or_default()
+}
+
+/// What a runtime is to pass to [`give_notice`], once.
+pub(crate) fn notice_as_data(notice: Notice) -> *mut c_void {
+    Box::into_raw(Box::new(notice)).cast()
+}
+
+pub(crate) extern "C" fn give_notice(data: *mut c_void) {
+    // SAFETY: only a runtime calls this, once, with a pointer from `notice_as_data`.
+    unsafe { Box::from_raw(data.cast::<Notice>())() }
 }

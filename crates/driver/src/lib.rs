@@ -7,14 +7,13 @@ pub mod argument;
 #[macro_use]
 mod binding;
 pub mod cann;
-pub mod copier;
 pub mod cuda;
 pub mod device;
 pub mod hip;
+mod last_error;
 pub mod simulated;
+pub mod spinner;
 pub mod vendor;
-
-use std::time::Duration;
 
 pub use uuid::Uuid;
 pub use vendor::{VENDORS, Vendor, label};
@@ -61,8 +60,6 @@ pub enum Error {
     NoLibrary(&'static str, #[source] libloading::Error),
     #[error("the {0} driver is not loaded")]
     NoDriver(&'static str),
-    #[error("this card or runtime has no such memory")]
-    NoSuchRoute,
     #[error("{0} is not supported")]
     Unsupported(&'static str),
     #[error("out of device memory")]
@@ -88,20 +85,4 @@ pub trait Monitor {
     fn cards(&self) -> Result<PerCard<Card>, Error>;
     /// Each card and what runs on it now.
     fn survey(&self) -> Result<PerCard<(Card, Activity)>, Error>;
-}
-
-/// Device memory, freed when dropped.
-pub trait Buffer {}
-
-/// One card, opened for the calling thread.
-pub trait Probe {
-    fn memory(&self) -> Result<Memory, Error>;
-    fn allocate(&self, route: Route, bytes: usize) -> Result<Box<dyn Buffer + '_>, Error>;
-    /// Does what the first [`Self::spin`] would have to do first.
-    fn prepare_to_spin(&self) -> Result<(), Error> {
-        Ok(())
-    }
-    /// Queues work that keeps the card busy for `duration`.
-    fn spin(&self, duration: Duration) -> Result<(), Error>;
-    fn synchronize(&self) -> Result<(), Error>;
 }

@@ -1,7 +1,7 @@
 //! All that the command line has to know of a vendor.
 
 use crate::device::Runtime;
-use crate::{Error, Monitor, Probe, Route, Uuid, cann, cuda, hip, simulated};
+use crate::{Error, Monitor, Route, Uuid, cann, cuda, hip, simulated};
 
 /// On a machine with cards of several vendors, the first serves.
 pub static VENDORS: &[&Vendor] = &[&cuda::VENDOR, &cann::VENDOR, &hip::VENDOR];
@@ -43,8 +43,6 @@ pub struct Vendor {
     pub monitor: fn() -> Result<Box<dyn Monitor>, Error>,
     /// Loads and starts the runtime, for good. That makes no context.
     pub start: fn() -> Result<Box<dyn Runtime>, Error>,
-    /// Opens the first card that the process sees.
-    pub open: fn() -> Result<Box<dyn Probe>, Error>,
     /// What the visibility variables leave of the machine's cards, if any is set. The second list has the slice's.
     pub visible: fn(machine: &[Uuid], own: &[Uuid]) -> Option<Visible>,
     /// The variables with which a program sees exactly `cards`, or all if that is `None`.

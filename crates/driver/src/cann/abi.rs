@@ -1,5 +1,7 @@
 //! The types, constants and calls of the CANN runtime that gpuslice uses, as in CANN 9.1. Every enum has 32 bits.
 
+pub use crate::cuda::abi::Location;
+
 pub type Status = i32;
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 107_000;
@@ -25,10 +27,18 @@ pub type DevicePointer = u64;
 /// A device's number among those that the process sees.
 pub type Ordinal = i32;
 
+pub const EVENT_ORDERS_STREAMS: u32 = 1;
 pub const EVENT_MARKS_PROGRESS: u32 = 2;
 pub const EVENT_TIMED: u32 = 8;
 pub const CAPTURE_MODE_RELAXED: i32 = 2;
-pub const COPY_DEVICE_TO_DEVICE: i32 = 3;
+pub const COPY_BY_ADDRESSES: i32 = 8;
+pub const THREAD_LEVEL: i32 = 0;
+pub const REGISTER_MAPPED_AND_PINNED: u32 = 0x1000_0002;
+pub const HUGE_PAGES: u32 = 1;
+pub const GRANULARITY_RECOMMENDED: i32 = 1;
+pub const READ_WRITE: u32 = 3;
+pub const ADVISE_PREFERRED_LOCATION: u16 = 2;
+pub const POOL_RELEASE_THRESHOLD: i32 = 4;
 pub const ATTACH_GLOBAL: u32 = 1;
 pub const SIDE_DEVICE: u32 = 1;
 pub const POOL_RESERVED_NOW: i32 = 5;
@@ -41,6 +51,15 @@ pub const CORE_KINDS: [i32; 2] = [0, 1];
 pub mod pool {
     pub const DDR: i32 = 0;
     pub const HBM: i32 = 1;
+}
+
+/// `rtMemLocationType`.
+pub mod location {
+    pub const HOST: u32 = 0;
+    pub const DEVICE: u32 = 1;
+    pub const UNREGISTERED: u32 = 2;
+    pub const MANAGED: u32 = 3;
+    pub const HOST_NUMA: u32 = 4;
 }
 
 /// The calls that `rtGeneralCtrl` stands for, as far as they are work.
@@ -114,6 +133,26 @@ pub struct PhysicalProperties {
     pub reserved: u64,
 }
 
+/// `rtPtrAttributes_t`.
+#[repr(C)]
+#[derive(Clone, Copy, Default)]
+pub struct PointerAttributes {
+    pub device: u32,
+    pub location: u32,
+    pub page_size: u32,
+    pub reserved: [u32; 4],
+}
+
+/// `rtMemAccessDesc`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Access {
+    pub flags: u32,
+    pub device: u32,
+    pub location: u32,
+    pub reserved: [u8; 12],
+}
+
 /// `rtMemPoolProps`.
 #[repr(C)]
 #[derive(Clone, Copy, Default)]
@@ -185,6 +224,34 @@ macro_rules! cann_calls {
             rtEventQueryStatus(event: Handle, is_done: *mut i32);
             rtEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
             rtEventDestroy(event: Handle);
+            rtEventSynchronize(event: Handle);
+            rtGetDeviceCount(count: *mut i32);
+            rtDeviceSynchronize();
+            rtGetLastError(level: i32);
+            rtPeekAtLastError(level: i32);
+            rtsPointerGetAttributes(pointer: DevicePointer, attributes: *mut PointerAttributes);
+            rtMallocHost(pointer: *mut DevicePointer, bytes: u64, module: u16);
+            rtFreeHost(pointer: DevicePointer);
+            rtHostRegisterV2(pointer: DevicePointer, bytes: u64, flags: u32);
+            rtsHostUnregister(pointer: DevicePointer);
+            rtHostGetDevicePointer(pointer: DevicePointer, on_device: *mut DevicePointer, flags: u32);
+            rtMemPoolSetAttr(pool: Handle, attribute: i32, value: *const c_void);
+            rtMemPoolDestroy(pool: Handle);
+            rtMemGetAllocationGranularity(properties: *const PhysicalProperties, option: i32, bytes: *mut usize);
+            rtReserveMemAddress(start: *mut DevicePointer, bytes: usize, alignment: usize, hint: u64, flags: u64);
+            rtReleaseMemAddress(start: DevicePointer);
+            rtMallocPhysical(page: *mut u64, bytes: usize, properties: *const PhysicalProperties, flags: u64);
+            rtFreePhysical(page: u64);
+            rtMapMem(at: DevicePointer, bytes: usize, offset: usize, page: u64, flags: u64);
+            rtMemSetAccess(start: DevicePointer, bytes: usize, rights: *const Access, count: usize);
+            rtUnmapMem(at: DevicePointer);
+            rtMemsetAsync(to: DevicePointer, room: u64, value: u32, bytes: u64, stream: Handle);
+            rtMemManagedPrefetchAsync(start: DevicePointer, bytes: usize, to: Location, flags: u32, stream: Handle);
+            rtMemManagedAdvise(start: DevicePointer, bytes: u64, advice: u16, place: Location);
+            rtStreamDestroy(stream: Handle);
+            rtStreamWaitEvent(stream: Handle, event: Handle);
+            rtThreadExchangeCaptureMode(mode: *mut i32);
+            rtModelDestroyRegisterCallback(model: Handle, end: extern "C" fn(*mut c_void), data: *mut c_void);
         }
     };
 }

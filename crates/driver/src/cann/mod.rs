@@ -1,8 +1,9 @@
 //! Huawei Ascend: the CANN runtime, and DCMI, which manages the cards. A card is known by its physical ID.
 
 pub mod abi;
+mod card;
 pub mod dcmi;
-mod device;
+mod runtime;
 mod work;
 
 use std::ffi::c_void;
@@ -29,8 +30,7 @@ pub static VENDOR: Vendor = Vendor {
     reserve: 128 << 20,
     routes: &[Route::Plain, Route::StreamOrdered, Route::Managed],
     monitor: || Ok(Box::new(dcmi::Session::open()?)),
-    start: || Err(crate::Error::Unsupported("the library")),
-    open: || Ok(Box::new(device::CannDevice::open()?)),
+    start: || Ok(Box::new(runtime::CannRuntime::start()?)),
     visible: |machine, _| Visible::by(VISIBLE_DEVICES, machine),
     showing: |machine, cards| vec![(VISIBLE_DEVICES, cards.map(|cards| ascending(machine, cards)))],
 };

@@ -2,6 +2,8 @@
 
 use std::ffi::c_void;
 
+use crate::device::Place;
+
 pub type Status = i32;
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
@@ -92,6 +94,29 @@ pub struct FullProperties {
 pub struct Access {
     pub location: Location,
     pub flags: i32,
+}
+
+impl Location {
+    pub fn of(place: Place, card: Ordinal) -> Self {
+        match place {
+            Place::Card => Self { kind: LOCATION_DEVICE, id: card },
+            Place::Host => Self { kind: LOCATION_HOST, id: 0 },
+        }
+    }
+}
+
+impl FullProperties {
+    pub fn on(card: Ordinal, kind: i32, handle_types: i32) -> Self {
+        let first = AllocationProperties { kind, handle_types, location: Location::of(Place::Card, card) };
+        Self { first, rest: [0; 9] }
+    }
+}
+
+impl Access {
+    /// Lets each of these cards read and write.
+    pub fn of(users: &[u32]) -> Vec<Self> {
+        users.iter().map(|&card| Self { location: Location::of(Place::Card, card as i32), flags: READ_WRITE }).collect()
+    }
 }
 
 /// The first fields of `CUlaunchConfig`.

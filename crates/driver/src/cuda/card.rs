@@ -10,26 +10,12 @@ use super::{Api, KERNELS};
 use crate::device::*;
 use crate::{Error, Memory};
 
-type Outcome<T = ()> = Result<T, Error>;
-
 pub struct CudaCard {
     api: &'static Api,
     ordinal: Ordinal,
     /// It is never released, since memory that was handed out may be used until the process ends.
     context: OnceLock<Handle>,
     spin: OnceLock<Handle>,
-}
-
-/// Makes a call in the card's context, and gives the value of `$out` afterwards.
-macro_rules! within {
-    ($card:expr, $name:ident($($argument:expr),*)) => {
-        // SAFETY: the outputs are live locals, and the caller vouches for the handles and ranges that it passes.
-        $card.within(|api| unsafe { checked!(api, $name($($argument),*)) })
-    };
-    ($card:expr, $out:ident = $name:ident($($argument:expr),*)) => {{
-        let mut $out = Default::default();
-        within!($card, $name($($argument),*)).map(|()| $out)
-    }};
 }
 
 impl CudaCard {
@@ -65,18 +51,6 @@ impl CudaCard {
         unsafe { checked!(self.api, cuDeviceGetAttribute(&mut value, attribute, self.ordinal)) }.map(|()| value != 0)
     }
 
-    fn location(&self, place: Place) -> Location {
-        match place {
-            Place::Card => Location { kind: LOCATION_DEVICE, id: self.ordinal },
-            Place::Host => Location { kind: LOCATION_HOST, id: 0 },
-        }
-    }
-
-    fn properties(&self, kind: i32, handle_types: i32) -> FullProperties {
-        let first = AllocationProperties { kind, handle_types, location: self.location(Place::Card) };
-        FullProperties { first, rest: [0; 9] }
-    }
-
     fn spin_kernel(&self) -> Outcome<Handle> {
         self.spin.get().copied().map_or_else(
             || {
@@ -102,11 +76,7 @@ impl Device for CudaCard {
     }
 
     fn addressing(&self) -> Outcome<Addressing> {
-        Ok(match (self.attribute(ATTRIBUTE_PAGEABLE_ACCESS)?, self.attribute(ATTRIBUTE_HOST_PAGE_TABLES)?) {
-            (false, _) => Addressing::None,
-            (true, false) => Addressing::Hmm,
-            (true, true) => Addressing::Ats,
-        })
+        Ok(Addressing::of(self.attribute(ATTRIBUTE_PAGEABLE_ACCESS)?, self.attribute(ATTRIBUTE_HOST_PAGE_TABLES)?))
     }
 
     fn synchronize(&self) -> Outcome {
@@ -162,7 +132,7 @@ impl Device for CudaCard {
 
     fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool> {
         let kind = if options.managed { ALLOCATION_MANAGED } else { ALLOCATION_PINNED };
-        let properties = self.properties(kind, if options.exportable { HANDLE_DESCRIPTOR } else { 0 });
+        let properties = FullProperties::on(self.ordinal, kind, if options.exportable { HANDLE_DESCRIPTOR } else { 0 });
         let pool = within!(self, pool = cuMemPoolCreate(&mut pool, &properties))?;
         let threshold = (&raw const options.release_threshold).cast();
         within!(self, cuMemPoolSetAttribute(pool, POOL_RELEASE_THRESHOLD, threshold))
@@ -186,7 +156,7 @@ impl Device for CudaCard {
         if !self.attribute(ATTRIBUTE_VIRTUAL_MEMORY)? {
             return Err(Error::Unsupported("mapping pages"));
         }
-        let properties = self.properties(ALLOCATION_PINNED, 0);
+        let properties = FullProperties::on(self.ordinal, ALLOCATION_PINNED, 0);
         within!(self, bytes = cuMemGetAllocationGranularity(&mut bytes, &properties, GRANULARITY_RECOMMENDED))
     }
 
@@ -199,7 +169,8 @@ impl Device for CudaCard {
     }
 
     fn new_page(&self, bytes: usize) -> Outcome<Page> {
-        within!(self, page = cuMemCreate(&mut page, bytes, &self.properties(ALLOCATION_PINNED, 0), 0)).map(Page)
+        within!(self, page = cuMemCreate(&mut page, bytes, &FullProperties::on(self.ordinal, ALLOCATION_PINNED, 0), 0))
+            .map(Page)
     }
 
     unsafe fn release_page(&self, page: Page) -> Outcome {
@@ -211,9 +182,7 @@ impl Device for CudaCard {
     }
 
     unsafe fn grant(&self, start: Address, bytes: usize, users: &[u32]) -> Outcome {
-        let right =
-            |&id: &u32| Access { location: Location { kind: LOCATION_DEVICE, id: id as i32 }, flags: READ_WRITE };
-        let rights: Vec<_> = users.iter().map(right).collect();
+        let rights = Access::of(users);
         within!(self, cuMemSetAccess(start, bytes, rights.as_ptr(), rights.len()))
     }
 
@@ -254,11 +223,7 @@ impl Device for CudaCard {
         Ok((status != 0).then_some(id))
     }
 
-    unsafe fn on_graph_end(&self, stream: RawStream, notice: Box<dyn FnOnce() + Send>) -> Outcome {
-        extern "C" fn give(notice: *mut c_void) {
-            // SAFETY: the pointer is from `Box::into_raw` below, and the driver calls this once.
-            unsafe { Box::from_raw(notice.cast::<Box<dyn FnOnce() + Send>>())() }
-        }
+    unsafe fn on_graph_end(&self, stream: RawStream, notice: Notice) -> Outcome {
         let graph = within!(
             self,
             graph = cuStreamGetCaptureInfo_v2(stream.0, &mut 0, &mut 0, &mut graph, null_mut(), null_mut())
@@ -266,8 +231,9 @@ impl Device for CudaCard {
         if graph == 0 {
             return Err(Error::Call { call: "cuStreamGetCaptureInfo_v2", status: CAPTURE_INVALIDATED });
         }
-        let notice = Box::into_raw(Box::new(notice)).cast();
-        let object = within!(self, object = cuUserObjectCreate(&mut object, notice, give, 1, USER_OBJECT_NO_SYNC))?;
+        let notice = notice_as_data(notice);
+        let object =
+            within!(self, object = cuUserObjectCreate(&mut object, notice, give_notice, 1, USER_OBJECT_NO_SYNC))?;
         within!(self, cuGraphRetainUserObject(graph, object, 1, USER_OBJECT_MOVE))
     }
 
@@ -305,8 +271,7 @@ impl Device for CudaCard {
     }
 
     unsafe fn elapsed(&self, start: RawEvent, end: RawEvent) -> Outcome<Duration> {
-        let milliseconds: f32 = within!(self, time = cuEventElapsedTime(&mut time, start.0, end.0))?;
-        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+        within!(self, time = cuEventElapsedTime(&mut time, start.0, end.0)).map(of_milliseconds)
     }
 
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: RawStream) -> Outcome {
@@ -321,11 +286,11 @@ impl Device for CudaCard {
         if !self.attribute(ATTRIBUTE_CONCURRENT_MANAGED)? {
             return Err(Error::Unsupported("prefetching"));
         }
-        within!(self, cuMemPrefetchAsync_v2(start, bytes, self.location(to), 0, stream.0))
+        within!(self, cuMemPrefetchAsync_v2(start, bytes, Location::of(to, self.ordinal), 0, stream.0))
     }
 
     unsafe fn prefer(&self, start: Address, bytes: usize, place: Place) -> Outcome {
-        within!(self, cuMemAdvise_v2(start, bytes, ADVISE_PREFERRED_LOCATION, self.location(place)))
+        within!(self, cuMemAdvise_v2(start, bytes, ADVISE_PREFERRED_LOCATION, Location::of(place, self.ordinal)))
     }
 
     unsafe fn spin(&self, duration: Duration, stream: RawStream) -> Outcome {

@@ -2,7 +2,6 @@
 
 pub mod abi;
 mod card;
-mod device;
 pub mod nvml;
 pub mod proc;
 pub mod rm;
@@ -29,7 +28,6 @@ pub static VENDOR: Vendor = Vendor {
     routes: &[Route::Plain, Route::StreamOrdered, Route::Managed],
     monitor: || Ok(Box::new(nvml::Session::open()?)),
     start: || Ok(Box::new(runtime::CudaRuntime::start()?)),
-    open: || Ok(Box::new(device::CudaDevice::open(0)?)),
     // A number in the variable counts among the slice's cards.
     visible: |_, own| Visible::by(VISIBLE_DEVICES, own),
     // Some programs can read only numbers in the variable, so it is left out where it would hide nothing.

@@ -2,12 +2,18 @@
 
 use std::ffi::c_void;
 
+pub use crate::cuda::abi::{
+    ADVISE_PREFERRED_LOCATION, ALLOCATION_PINNED, Access, FullProperties, GRANULARITY_RECOMMENDED, HANDLE_DESCRIPTOR,
+    HOST_PORTABLE_AND_MAPPED, POOL_RELEASE_THRESHOLD, STREAM_NON_BLOCKING, USER_OBJECT_MOVE, USER_OBJECT_NO_SYNC,
+};
+
 pub type Status = i32;
 pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
 pub const NO_DEVICE: Status = 100;
 pub const INVALID_DEVICE: Status = 101;
+pub const INVALID_HANDLE: Status = 400;
 pub const NOT_FOUND: Status = 500;
 pub const NOT_READY: Status = 600;
 
@@ -26,9 +32,24 @@ pub const EVENT_DISABLE_TIMING: u32 = 2;
 pub const EVENT_DISABLE_SYSTEM_FENCE: u32 = 0x2000_0000;
 pub const ATTACH_GLOBAL: u32 = 1;
 pub const LOCATION_DEVICE: i32 = 1;
+pub const HOST: Ordinal = -1;
+pub const COPY_BY_ADDRESSES: i32 = 4;
+pub const MEMORY_HOST: i32 = 1;
+pub const MEMORY_DEVICE: i32 = 2;
+pub const MEMORY_MANAGED: i32 = 3;
+pub const MEMORY_ARRAY: i32 = 10;
+pub const ATTRIBUTE_CONCURRENT_MANAGED: i32 = 9;
+pub const ATTRIBUTE_PAGEABLE_ACCESS: i32 = 65;
+pub const ATTRIBUTE_HOST_PAGE_TABLES: i32 = 66;
+pub const ATTRIBUTE_VIRTUAL_MEMORY: i32 = 89;
 pub const ATTRIBUTE_INTEGRATED: i32 = 16;
 /// Its value stops at `i32::MAX`.
 pub const ATTRIBUTE_TOTAL_MEMORY: i32 = 84;
+
+/// A release of ROCm, as `hipRuntimeGetVersion` gives it.
+pub const fn version(major: i32, minor: i32) -> i32 {
+    major * 10_000_000 + minor * 100_000
+}
 
 /// `dim3`. Calls take it by value, in two registers or on the stack, so no number of words can stand for it.
 #[repr(C)]
@@ -140,11 +161,9 @@ macro_rules! hip_calls {
             hipDeviceSynchronize();
             hipMemGetInfo(free: *mut u64, total: *mut u64);
             hipMalloc(pointer: *mut DevicePointer, bytes: usize);
-            hipMallocAsync(pointer: *mut DevicePointer, bytes: usize, stream: Handle);
             hipMallocManaged(pointer: *mut DevicePointer, bytes: usize, flags: u32);
             hipFree(pointer: DevicePointer);
             hipPointerGetAttributes(attributes: *mut PointerAttributes, pointer: DevicePointer);
-            hipMemcpyDtoDAsync(to: DevicePointer, from: DevicePointer, bytes: usize, stream: Handle);
             hipStreamGetDevice(stream: Handle, device: *mut Ordinal);
             hipStreamQuery(stream: Handle);
             hipStreamSynchronize(stream: Handle);
@@ -153,9 +172,45 @@ macro_rules! hip_calls {
             hipEventCreateWithFlags(event: *mut Handle, flags: u32);
             hipEventRecord(event: Handle, stream: Handle);
             hipEventQuery(event: Handle);
-            hipEventSynchronize(event: Handle);
             hipEventElapsedTime(milliseconds: *mut f32, start: Handle, end: Handle);
             hipEventDestroy(event: Handle);
+            hipRuntimeGetVersion(version: *mut i32);
+            hipGetDeviceCount(count: *mut i32);
+            hipGetLastError();
+            hipPeekAtLastError();
+            hipHostMalloc(pointer: *mut DevicePointer, bytes: usize, flags: u32);
+            hipHostFree(pointer: DevicePointer);
+            hipHostRegister(pointer: DevicePointer, bytes: usize, flags: u32);
+            hipHostUnregister(pointer: DevicePointer);
+            hipIpcGetMemHandle(handle: *mut [u8; 64], pointer: DevicePointer);
+            hipMemPoolCreate(pool: *mut Handle, properties: *const FullProperties);
+            hipMemPoolSetAttribute(pool: Handle, attribute: i32, value: *const c_void);
+            hipMemPoolDestroy(pool: Handle);
+            hipMallocFromPoolAsync(pointer: *mut DevicePointer, bytes: usize, pool: Handle, stream: Handle);
+            hipFreeAsync(pointer: DevicePointer, stream: Handle);
+            hipMemGetAllocationGranularity(bytes: *mut usize, properties: *const FullProperties, option: i32);
+            hipMemAddressReserve(start: *mut DevicePointer, bytes: usize, alignment: usize, hint: u64, flags: u64);
+            hipMemAddressFree(start: DevicePointer, bytes: usize);
+            hipMemCreate(page: *mut u64, bytes: usize, properties: *const FullProperties, flags: u64);
+            hipMemRelease(page: u64);
+            hipMemMap(at: DevicePointer, bytes: usize, offset: usize, page: u64, flags: u64);
+            hipMemSetAccess(start: DevicePointer, bytes: usize, rights: *const Access, count: usize);
+            hipMemUnmap(start: DevicePointer, bytes: usize);
+            hipMemcpyAsync(to: DevicePointer, from: DevicePointer, bytes: usize, kind: i32, stream: Handle);
+            hipMemsetAsync(to: DevicePointer, value: i32, bytes: usize, stream: Handle);
+            hipMemPrefetchAsync(start: DevicePointer, bytes: usize, to: Ordinal, stream: Handle);
+            hipMemAdvise(start: DevicePointer, bytes: usize, advice: i32, place: Ordinal);
+            hipStreamCreateWithFlags(stream: *mut Handle, flags: u32);
+            hipStreamDestroy(stream: Handle);
+            hipStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
+            hipStreamGetCaptureInfo_v2(
+                stream: Handle, status: *mut i32, id: *mut u64, graph: *mut Handle, nodes: *mut c_void,
+                count: *mut usize
+            );
+            hipUserObjectCreate(
+                object: *mut Handle, data: *mut c_void, end: extern "C" fn(*mut c_void), count: u32, flags: u32
+            );
+            hipGraphRetainUserObject(graph: Handle, object: Handle, count: u32, flags: u32);
         }
     };
 }

@@ -1,14 +1,15 @@
 //! AMD: the HIP runtime, and KFD, the kernel driver below it.
 
 pub mod abi;
-mod device;
+mod card;
 pub mod kfd;
 mod monitor;
+mod runtime;
 pub mod topology;
 pub mod visibility;
 mod work;
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 
 use abi::*;
 
@@ -27,8 +28,7 @@ pub static VENDOR: Vendor = Vendor {
     reserve: 0,
     routes: &[Route::Plain, Route::StreamOrdered, Route::Managed],
     monitor: || Ok(Box::new(monitor::Sysfs::open()?)),
-    start: || Err(crate::Error::Unsupported("the library")),
-    open: || Ok(Box::new(device::HipDevice::open()?)),
+    start: || Ok(Box::new(runtime::HipRuntime::start()?)),
     visible: |machine, _| visibility::visible(machine),
     showing: visibility::showing,
 };

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use gpuslice_driver::cann::abi::*;
-use gpuslice_driver::cuda::abi::{AllocationProperties, LOCATION_DEVICE, Location};
+use gpuslice_driver::cuda::abi::{self as cuda, AllocationProperties, LOCATION_DEVICE};
 use gpuslice_driver::{Memory, simulated};
 
 use super::devices::{current, opened};
@@ -12,8 +12,9 @@ use super::{lock, outcome, outcome_of};
 use crate::cuda::Outcome;
 use crate::cuda::api::mappings::*;
 use crate::cuda::api::memory::*;
+use crate::cuda::api::pointers::*;
 use crate::cuda::driver::{Call, Resource, enter};
-use crate::cuda::memory::Block;
+use crate::cuda::memory::{Block, Kind, PAGE};
 use crate::ffi::{In, Out};
 
 const P2P_BYTES: u64 = 512 << 20;
@@ -61,6 +62,29 @@ runtime! {
     rtFree rtDvppFree rtMemFreeManaged rtMbufFree rtBuffFree rtFreeHost(pointer: u64) => call!(cuMemFree_v2(pointer));
     rtsFree rtFreeWithDevSync(pointer: u64) => forward!(rtFree(pointer));
 
+    rtHostRegisterV2(start: u64, bytes: u64, flags: u32) => call!(cuMemHostRegister_v2(start, bytes, 0));
+    rtsHostUnregister(start: u64) => call!(cuMemHostUnregister(start));
+    rtHostGetDevicePointer(pointer: u64, out: Out<u64>) => current().and_then(|_| in_driver(|call| {
+        call.engine.memory.find(pointer).filter(|(_, it)| it.block.is_registered()).ok_or(INVALID_VALUE)?;
+        out.set(pointer)
+    }));
+    rtsPointerGetAttributes(pointer: u64, out: Out<PointerAttributes>) => in_driver(|call| {
+        let mapping = call.engine.memory.find(Some(pointer).filter(|&it| it != 0).ok_or(INVALID_VALUE)?).map(|it| it.1);
+        let location = mapping.map_or(location::UNREGISTERED, |mapping| match mapping.kind {
+            Kind::Device => location::DEVICE,
+            Kind::Managed => location::MANAGED,
+            Kind::Pinned => location::HOST,
+        });
+        let device = mapping.map_or(0, |mapping| mapping.block.device as u32);
+        out.set(PointerAttributes { device, location, ..Default::default() })
+    });
+    rtMemManagedPrefetchAsync(start: u64, bytes: u64, to: Location, flags: u32, stream: Handle) => {
+        call!(cuMemPrefetchAsync_v2(start, bytes, to, flags, stream))
+    };
+    rtMemManagedAdvise(start: u64, bytes: u64, advice: u16, place: Location) => {
+        call!(cuMemAdvise_v2(start, bytes, i32::from(advice) + 1, place))
+    };
+
     rtMemPoolCreate(pool: Out<Handle>, properties: In<PoolProperties>) => {
         let handle = outcome_of(|handle| call!(cuMemPoolCreate(handle, In::of(&on_device(properties.get()?.device)))))?;
         lock(&POOLS).insert(handle, Pool::default());
@@ -83,6 +107,7 @@ runtime! {
         let reserved = pool.in_use.values().chain(pool.spare.iter().map(|(_, bytes)| bytes)).sum();
         if attribute == POOL_RESERVED_NOW { value.set(reserved) } else { Err(NOT_SUPPORTED) }
     });
+    rtMemPoolSetAttr(pool: Handle, attribute: i32, value: In<u64>) => call!(cuMemPoolSetAttribute(pool, attribute, value));
     rtMemPoolTrimTo(handle: Handle, keep: u64) => with_pool(handle, trim);
     rtMemPoolDestroy(handle: Handle) => {
         with_pool(handle, |pool| if pool.in_use.is_empty() { trim(pool) } else { Err(INVALID_VALUE) })?;
@@ -104,6 +129,20 @@ runtime! {
     rtFreePhysical(handle: Handle) => call!(cuMemRelease(handle));
     rtsMemFreePhysical(handle: In<Handle>) => forward!(rtFreePhysical(handle.get()?));
     rtReserveMemAddress(out: Out<u64>, bytes: u64) => call!(cuMemAddressReserve(out, bytes, 0, 0, 0));
+    rtReleaseMemAddress(start: u64) => {
+        let bytes = outcome_of(|bytes| {
+            in_driver(|call| bytes.set(*call.engine.memory.reservations.get(&start).ok_or(INVALID_VALUE)?))
+        })?;
+        call!(cuMemAddressFree(start, bytes))
+    };
+    rtMemGetAllocationGranularity(properties: usize, option: i32, bytes: Out<u64>) => {
+        simulated::fault("no-mapping").map_or_else(|| bytes.set(PAGE), |_| Err(NOT_SUPPORTED))
+    };
+    rtMemSetAccess(start: u64, bytes: u64, rights: In<Access>, count: usize) => (0..count).try_for_each(|at| {
+        let Access { flags, device, .. } = rights.nth(at)?;
+        let right = cuda::Access { location: on_device(device as Ordinal).location, flags: flags as i32 };
+        call!(cuMemSetAccess(start, bytes, In::of(&right), 1))
+    });
     rtMapMem(at: u64, bytes: u64, offset: u64, handle: Handle, flags: u64) => {
         call!(cuMemMap(at, bytes, offset, handle, 0))?;
         // The card that has the memory needs no grant.

@@ -1,5 +1,7 @@
 //! Simulated `libruntime.so`, `libascendcl.so` and `libdcmi.so`, translated onto the simulated CUDA driver.
 
+use std::cell::Cell;
+
 use gpuslice_driver::cann::abi::*;
 use gpuslice_driver::cuda::abi as cuda;
 use gpuslice_driver::{cann, simulated};
@@ -68,7 +70,30 @@ fn outcome_of<T: Default>(call: impl FnOnce(Out<T>) -> Outcome) -> Outcome<T> {
     call(Out::to(&mut value)).map(|()| value)
 }
 
+thread_local!(static LAST_ERROR: Cell<Status> = const { Cell::new(SUCCESS) });
+
+#[unsafe(no_mangle)]
+extern "C" fn rtGetLastError() -> Status {
+    LAST_ERROR.replace(SUCCESS)
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn rtPeekAtLastError() -> Status {
+    LAST_ERROR.get()
+}
+
 fn enter(name: &str, body: impl FnOnce() -> Outcome) -> Status {
+    let before = LAST_ERROR.get();
+    let status = translate(name, body);
+    let is_an_answer = match status {
+        NO_CONTEXT => ["rtGetDevice", "rtCtxGetCurrent"].contains(&name),
+        _ => [SUCCESS, STREAM_PENDING, EVENT_PENDING].contains(&status),
+    };
+    LAST_ERROR.set(if is_an_answer { before } else { status });
+    status
+}
+
+fn translate(name: &str, body: impl FnOnce() -> Outcome) -> Status {
     simulated::fault(name).unwrap_or_else(|| match body().err().unwrap_or(SUCCESS) {
         cuda::INVALID_VALUE | cuda::INVALID_HANDLE => INVALID_VALUE,
         cuda::OUT_OF_MEMORY => OUT_OF_MEMORY,

@@ -1,16 +1,17 @@
 //! Streams, events, models and launches. Every kernel spins for the nanoseconds in its first argument.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::c_void;
 use std::sync::Mutex;
 
 use gpuslice_driver::cann::abi::*;
-use gpuslice_driver::cuda::abi::{NOT_READY, STREAM_NON_BLOCKING};
+use gpuslice_driver::cuda::abi::{NOT_READY, STREAM_NON_BLOCKING, USER_OBJECT_MOVE, USER_OBJECT_NO_SYNC};
 
 use super::{lock, outcome_of};
 use crate::cuda::Outcome;
 use crate::cuda::api::contexts::cuCtxSynchronize;
 use crate::cuda::api::copies::*;
-use crate::cuda::api::launches::{cuGraphLaunch, cuLaunchKernel};
+use crate::cuda::api::launches::{cuGraphDestroy, cuGraphLaunch, cuLaunchKernel};
 use crate::cuda::api::streams::*;
 use crate::cuda::driver::CAPTURE_MODE;
 use crate::ffi::{In, Out};
@@ -22,6 +23,8 @@ pub type Arguments = In<u64>;
 static BOUND: Mutex<BTreeMap<Handle, Handle>> = Mutex::new(BTreeMap::new());
 /// The events of the newer kind, which `rtEventQuery` refuses.
 static REUSABLE: Mutex<BTreeSet<Handle>> = Mutex::new(BTreeSet::new());
+/// A model takes each function only once.
+static CALLBACKS: Mutex<BTreeSet<(Handle, usize)>> = Mutex::new(BTreeSet::new());
 
 runtime! {
     rtStreamCreate(stream: Out<Handle>, priority: i32) => call!(cuStreamCreate(stream, STREAM_NON_BLOCKING));
@@ -54,10 +57,19 @@ runtime! {
 
     rtStreamBeginCapture(stream: Handle, mode: i32) => call!(cuStreamBeginCapture_v2(stream, mode));
     rtStreamEndCapture(stream: Handle, model: Out<Handle>) => call!(cuStreamEndCapture(stream, model));
-    rtStreamGetCaptureInfo(stream: Handle, status: Out<i32>, model: usize) => {
+    rtStreamGetCaptureInfo(stream: Handle, status: Out<i32>, model: Out<Handle>) => {
         assert!(stream != 0, "the runtime would log an error, and leave it as the thread's last");
-        if lock(&BOUND).contains_key(&stream) { status.set(0) } else { call!(cuStreamIsCapturing(stream, status)) }
+        if lock(&BOUND).contains_key(&stream) {
+            return status.set(0);
+        }
+        call!(cuStreamGetCaptureInfo_v2(stream, status, Out::to(&mut 0), model))
     };
+    rtModelDestroyRegisterCallback(model: Handle, end: extern "C" fn(*mut c_void), data: usize) => {
+        lock(&CALLBACKS).insert((model, end as usize)).then_some(()).ok_or(INVALID_VALUE)?;
+        let object = outcome_of(|object| call!(cuUserObjectCreate(object, data, end, 1, USER_OBJECT_NO_SYNC)))?;
+        call!(cuGraphRetainUserObject(model, object, 1, USER_OBJECT_MOVE))
+    };
+    rtModelDestroy(model: Handle) => call!(cuGraphDestroy(model));
     rtThreadExchangeCaptureMode(mode: Out<i32>) => call!(cuThreadExchangeStreamCaptureMode(mode));
     rtModelBindStream(model: Handle, stream: Handle, flags: u32) => {
         call!(cuStreamBeginCapture_v2(stream, CAPTURE_MODE_RELAXED)).map(|()| lock(&BOUND).extend([(stream, model)]))

@@ -2,15 +2,18 @@
 
 use std::mem::MaybeUninit;
 
+use gpuslice_driver::cuda::abi as cuda;
 use gpuslice_driver::hip::abi::*;
 use gpuslice_driver::simulated::{self, CARD_BYTES, HIP_CARD_NAME};
 
-use super::runtime::{DEVICE, ask};
+use super::runtime::{DEVICE, ask, release};
 use crate::cuda::Outcome;
+use crate::cuda::api::contexts::attribute_value;
 use crate::ffi::Out;
 
 calls! {
     hipInit(flags: u32) => |_| Ok(());
+    hipRuntimeGetVersion(version: Out<i32>) => |_| version.set(release());
     hipGetDeviceCount(count: Out<i32>) => |_| count.set(ask(|call| Ok(call.cards.len() as i32))?);
     hipSetDevice(device: Ordinal) => |_| index(device).map(|_| DEVICE.set(device));
     hipGetDevice(device: Out<Ordinal>) => |_| device.set(DEVICE.get());
@@ -22,6 +25,10 @@ calls! {
         value.set(match attribute {
             ATTRIBUTE_INTEGRATED => simulated::fault("unified-memory").unwrap_or(0),
             ATTRIBUTE_TOTAL_MEMORY => i32::MAX,
+            ATTRIBUTE_CONCURRENT_MANAGED => attribute_value(cuda::ATTRIBUTE_CONCURRENT_MANAGED),
+            ATTRIBUTE_PAGEABLE_ACCESS => attribute_value(cuda::ATTRIBUTE_PAGEABLE_ACCESS),
+            ATTRIBUTE_HOST_PAGE_TABLES => attribute_value(cuda::ATTRIBUTE_HOST_PAGE_TABLES),
+            ATTRIBUTE_VIRTUAL_MEMORY => attribute_value(cuda::ATTRIBUTE_VIRTUAL_MEMORY),
             _ => return Err(INVALID_VALUE),
         })
     };

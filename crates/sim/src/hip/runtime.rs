@@ -18,7 +18,7 @@ use crate::ffi::Out;
 
 thread_local! {
     pub static DEVICE: Cell<Ordinal> = const { Cell::new(0) };
-    /// As in ROCm 6, each call replaces it, whether it fails or not.
+    /// In ROCm 6, each call replaces it. In ROCm 7, only a failure does, and "not ready" is none.
     static LAST_STATUS: Cell<Status> = const { Cell::new(SUCCESS) };
     /// The driver's state of the thread is made first, and so lasts longer.
     static END: ThreadEnd = driver::CONTEXT_STACK.with(|_| ThreadEnd(std::thread::current().id()));
@@ -27,7 +27,19 @@ thread_local! {
 pub fn enter(name: &str, body: impl FnOnce() -> Outcome) -> Status {
     let _ = END.try_with(|_| ());
     let outcome = start().and_then(|()| simulated::fault(name).map_or_else(body, outcome));
-    LAST_STATUS.set(outcome.err().unwrap_or(SUCCESS));
+    let status = outcome.err().unwrap_or(SUCCESS);
+    if release() < version(7, 0) || !matches!(status, SUCCESS | NOT_READY) {
+        LAST_STATUS.set(status);
+    }
+    status
+}
+
+pub fn release() -> i32 {
+    simulated::fault("rocm").map_or(version(6, 3), |major| version(major, 0))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn hipPeekAtLastError() -> Status {
     LAST_STATUS.get()
 }
 

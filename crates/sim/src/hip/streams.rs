@@ -1,5 +1,7 @@
 //! Streams, events and capture.
 
+use std::ffi::c_void;
+
 use gpuslice_driver::cuda::abi::CAPTURED_EVENT;
 use gpuslice_driver::hip::abi::*;
 
@@ -35,9 +37,12 @@ calls! {
         cuda!(streams::cuEventRecord(event, null.unless(stream)))
     };
     hipEventQuery(event: Handle) => |_| ask(|call| read_stream_of(call, event)).and_then(|()| on(event, cuEventQuery));
-    hipEventSynchronize(event: Handle) => |_| on(event, cuEventSynchronize);
+    hipEventSynchronize(event: Handle) => |_| {
+        ask(|call| read_stream_of(call, event)).and_then(|()| on(event, cuEventSynchronize))
+    };
     hipEventElapsedTime(milliseconds: Out<f32>, start: Handle, end: Handle) => |_| {
-        cuda!(streams::cuEventElapsedTime(milliseconds, start, end))
+        // SAFETY: the output is the caller's.
+        outcome(unsafe { cuEventElapsedTime(milliseconds, start, end) })
     };
 
     hipStreamBeginCapture hipStreamBeginCapture_spt(stream: Handle, mode: i32) => |null| {
@@ -50,6 +55,15 @@ calls! {
         bind_for(null.unless(stream))?;
         // SAFETY: the output is the caller's.
         outcome(unsafe { cuStreamIsCapturing(null.unless(stream), status) })
+    };
+    hipStreamGetCaptureInfo_v2(stream: Handle, status: Out<i32>, id: Out<u64>, graph: Out<Handle>) => |_| {
+        cuda!(streams::cuStreamGetCaptureInfo_v2(stream, status, id, graph))
+    };
+    hipUserObjectCreate(
+        object: Out<Handle>, data: usize, end: extern "C" fn(*mut c_void), count: u32, flags: u32
+    ) => |_| cuda!(streams::cuUserObjectCreate(object, data, end, count, flags));
+    hipGraphRetainUserObject(graph: Handle, object: Handle, count: u32, flags: u32) => |_| {
+        cuda!(streams::cuGraphRetainUserObject(graph, object, count, flags))
     };
     hipThreadExchangeStreamCaptureMode(mode: Out<i32>) => |_| {
         // SAFETY: the mode is the caller's.

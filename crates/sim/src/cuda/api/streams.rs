@@ -66,7 +66,9 @@ exports! {
     cuEventElapsedTime cuEventElapsedTime_v2(milliseconds: Out<f32>, start: Handle, end: Handle) => |call| {
         call.engine.advance();
         let time = |event| {
-            let (_, time) = call.events.get(&event).and_then(|it| it.recorded.as_ref()).ok_or(INVALID_HANDLE)?;
+            let event = call.events.get(&event).ok_or(INVALID_HANDLE)?;
+            event.captured_in.as_ref().map_or(Ok(()), |_| Err(CAPTURED_EVENT))?;
+            let (_, time) = event.recorded.as_ref().ok_or(INVALID_HANDLE)?;
             time.get().copied().ok_or(NOT_READY)
         };
         milliseconds.set((time(end)? - time(start)?).as_secs_f32() * 1e3)
