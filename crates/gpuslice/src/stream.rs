@@ -19,7 +19,7 @@ impl StreamRef<'static> {
     pub const DEFAULT: Self = Self { raw: RawStream::DEFAULT, is_lasting: true, owner: PhantomData };
     pub const PER_THREAD: Self = Self { raw: RawStream::PER_THREAD, is_lasting: false, owner: PhantomData };
 
-    /// Like [`StreamRef::from_raw`], for a stream that is never destroyed. A pool then records no event at a free.
+    /// Like [`StreamRef::from_raw`], for a stream that is never destroyed. A pool then need not ask for its id.
     ///
     /// # Safety
     /// The stream exists until the process ends.

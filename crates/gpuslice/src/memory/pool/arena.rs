@@ -1,5 +1,6 @@
 //! The part of a pool that one stream draws on. What the stream frees it may reuse at once, and others only after a fence.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Acquire;
@@ -25,6 +26,10 @@ pub enum Key {
         capture: u64,
         handle: usize,
     },
+}
+
+impl Key {
+    pub const DEFAULT: Self = Self::Handle(0);
 }
 
 /// Set once a graph, and all that was made from it, is gone.
@@ -60,16 +65,17 @@ pub struct Arena {
     pub heap: Heap,
     pub live: FxHashMap<Address, Block>,
     pub intricacies: FxHashMap<Address, Intricacy>,
-    pub waiting: Vec<Waiting>,
-    /// The stream, if any thread may use it at any time.
-    pub lasting: Option<StreamRef<'static>>,
+    /// Those that wait only for events, from the oldest.
+    pub waiting: VecDeque<Waiting>,
+    pub waiting_for_graphs: Vec<Waiting>,
+    /// Counts the frees, to tell whether there was one while the arena was unlocked.
+    pub frees: u64,
     pub graph: Option<GraphEnd>,
     pub robbed_at: Option<Instant>,
     /// Whether all uses of the free blocks come before `fence`, or are over if there is none.
     pub is_fenced: bool,
-    pub fence: Option<Event>,
+    pub fence: Option<Arc<Event>>,
     fences: Allowance,
-    frees_unfenced: u8,
 }
 
 impl Default for Arena {
@@ -79,15 +85,15 @@ impl Default for Arena {
             heap: Heap::default(),
             live: FxHashMap::default(),
             intricacies: FxHashMap::default(),
-            waiting: Vec::new(),
-            lasting: None,
+            waiting: VecDeque::new(),
+            waiting_for_graphs: Vec::new(),
+            frees: 0,
             graph: None,
             robbed_at: None,
             is_fenced: true,
             fence: None,
             // An event costs about 200 ns.
             fences: Allowance::new(1024, Duration::from_micros(10)),
-            frees_unfenced: 0,
         }
     }
 }
@@ -108,28 +114,31 @@ impl Arena {
         Some(intricacy)
     }
 
-    /// To be called when `stream`, the arena's own, has freed a block. A stream that may be destroyed cannot be fenced
-    /// later by another thread, so it is fenced now, unless its frees come in a flood.
+    /// To be called when `stream`, the arena's own, has freed a block. Another thread cannot fence it later, since it
+    /// may be destroyed or capturing by then. So it is fenced now, unless its frees come in a flood.
     #[inline]
     pub fn note_free(&mut self, card: Card, stream: StreamRef<'_>) {
-        self.is_fenced = false;
-        if self.lasting.is_some() || self.graph.is_some() {
+        (self.is_fenced, self.frees) = (false, self.frees + 1);
+        if self.key == Key::DEFAULT || self.graph.is_some() {
             return;
         }
-        self.frees_unfenced = self.frees_unfenced.wrapping_add(1);
-        if self.fences.spend(1) || self.frees_unfenced.is_multiple_of(32) && self.fences.update().spend(1) {
+        if self.fences.spend(1) || self.frees.is_multiple_of(32) && self.fences.update().spend(1) {
             // If this fails, the blocks stay the stream's own.
             let _ = self.place_fence(card, stream);
+            if !self.fences.has(1) {
+                self.fences.update();
+            }
         }
     }
 
     #[inline(never)]
     pub fn place_fence(&mut self, card: Card, stream: StreamRef<'_>) -> Result {
-        let fence = self.fence.take().map_or_else(|| Event::new(card), Ok)?;
-        self.fence.insert(fence).record(stream)?;
-        // The next free that finds no allowance looks at the clock.
-        (self.is_fenced, self.frees_unfenced) = (true, if self.fences.has(1) { 31 } else { 0 });
-        Ok(())
+        let fence = self.fence.take().map_or_else(|| Event::new(card).map(Arc::new), Ok)?;
+        self.fence.insert(fence).record(stream).map(|()| self.is_fenced = true)
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        !self.waiting.is_empty() || !self.waiting_for_graphs.is_empty()
     }
 
     pub fn is_of_living_graph(&self) -> bool {
@@ -137,6 +146,6 @@ impl Arena {
     }
 
     pub fn is_unused(&self) -> bool {
-        self.heap.is_empty() && self.live.is_empty() && self.waiting.is_empty()
+        self.heap.is_empty() && self.live.is_empty() && !self.has_waiting()
     }
 }

@@ -35,6 +35,12 @@ impl Chunks {
         self.stream.synchronize()
     }
 
+    /// Leaves the chunks with the upstream for good, as work may still be using them.
+    pub fn abandon(&mut self) {
+        self.held.get_mut().clear();
+        std::mem::forget(self.upstream.clone());
+    }
+
     pub fn around(&self, address: Address) -> Option<(Address, usize)> {
         let held = self.held.lock();
         let (&start, &bytes) = held.range(..=address).next_back()?;

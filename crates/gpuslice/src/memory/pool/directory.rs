@@ -41,7 +41,7 @@ impl Default for Directory {
 pub fn key_of(device: &dyn Device, stream: StreamRef<'_>) -> Result<Key> {
     let raw = stream.raw();
     if raw == RawStream::DEFAULT {
-        return Ok(Key::Handle(raw.0));
+        return Ok(Key::DEFAULT);
     }
     // SAFETY: the stream exists, and is asked for its id only where it has one.
     unsafe {
@@ -91,11 +91,9 @@ impl Directory {
         self.hint(key).store(place, Relaxed);
         let mut arena = self.arenas[place].lock();
         if arena.key != key {
+            let frees = arena.frees;
             *arena = Arena::default();
-            // SAFETY: the stream says that it lasts.
-            let lasting =
-                (stream.is_lasting() && graph.is_none()).then(|| unsafe { StreamRef::lasting(stream.raw().0) });
-            (arena.key, arena.lasting, arena.graph) = (key, lasting, graph);
+            (arena.key, arena.graph, arena.frees) = (key, graph, frees);
         }
         Ok(arena)
     }

@@ -13,6 +13,7 @@ mod quota;
 mod ranges;
 mod refill;
 mod release;
+mod trim;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,7 +23,7 @@ use chunks::Chunks;
 use directory::{Directory, key_of};
 use heap::Heap;
 use pages::Pages;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, ReentrantMutex};
 pub(crate) use ranges::card_of;
 
 use super::resource::check_alignment;
@@ -77,6 +78,8 @@ pub struct Pool {
     /// Free memory whose uses are all over.
     clean: Mutex<Heap>,
     spare_events: Mutex<Vec<Event>>,
+    /// Held, before any arena, by a thread that moves all free memory about, which no other must then miss.
+    rearranging: ReentrantMutex<()>,
     backing: Backing,
 }
 
@@ -101,8 +104,18 @@ impl Pool {
         if let Some(maximum) = maximum.filter(|&maximum| maximum < initial) {
             return Err(Error::Invalid(format!("a pool's initial size, {initial}, is above its maximum, {maximum}")));
         }
-        let (directory, live, reserved, clean, spare_events) = Default::default();
-        let pool = Arc::new(Self { card, directory, live, reserved, maximum: 0.into(), clean, spare_events, backing });
+        let (directory, live, reserved, clean, spare_events, rearranging) = Default::default();
+        let pool = Arc::new(Self {
+            card,
+            directory,
+            live,
+            reserved,
+            maximum: 0.into(),
+            clean,
+            spare_events,
+            rearranging,
+            backing,
+        });
         pool.set_maximum(maximum);
         if initial > 0 {
             pool.fill(initial)?;
@@ -249,8 +262,11 @@ impl Resource for Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        if self.usage().reserved > 0 {
-            let _ = self.card.synchronize();
+        if self.usage().reserved > 0 && self.card.synchronize().is_err() {
+            match &mut self.backing {
+                Backing::Pages(pages) => pages.is_abandoned = true,
+                Backing::Chunks(chunks) => chunks.abandon(),
+            }
         }
     }
 }

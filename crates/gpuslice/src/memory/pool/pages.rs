@@ -28,6 +28,8 @@ pub struct Pages {
     pub size: u64,
     reservation: Range<Address>,
     listing: Option<Listing>,
+    /// Whether work may still be using it, so that it must outlast the pool.
+    pub is_abandoned: bool,
     /// The cards that may use the memory. Written while all that is mapped is granted to a new one.
     users: RwLock<Vec<u32>>,
     state: Mutex<State>,
@@ -82,6 +84,7 @@ impl Pages {
             size,
             reservation: start..start + 2 * half + size,
             listing: Listing::new(&(first..first + 2 * half), card),
+            is_abandoned: false,
             users: vec![card.ordinal()].into(),
             state: Mutex::new(State { mapped, holes, stitches, idle, uses: 0, stitching }),
         })
@@ -219,7 +222,7 @@ impl Pages {
         let State { stitches, idle, uses, .. } = &mut *self.state.lock();
         if let Some(stitch) = stitches.get_mut(&address) {
             *uses += 1;
-            (stitch.used_at, stitch.fence) = (*uses, fence);
+            (stitch.used_at, stitch.fence) = (*uses, fence.or(stitch.fence.take()));
             idle.insert(stitch.pieces.clone(), address);
         }
     }
@@ -255,7 +258,7 @@ impl Pages {
 impl Drop for Pages {
     fn drop(&mut self) {
         self.listing = None;
-        let Ok(device) = self.card.device() else { return };
+        let Some(device) = self.card.device().ok().filter(|_| !self.is_abandoned) else { return };
         // SAFETY: the pool has waited for all work, and all of this is ours.
         unsafe {
             for run in self.runs() {

@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Pool;
-use super::release::Knowledge;
 use crate::memory::{Kind, Resource};
 use crate::{Result, runtime, slice};
 
@@ -24,7 +23,7 @@ pub fn follow(pool: &Arc<Pool>) -> Result {
             let memory = pool.card.memory()?;
             // Blocks that are live or in use now follow as they come free, for as long as the slice has no room.
             is_over = std::mem::replace(&mut quota, memory.total) > memory.total || is_over && memory.free == 0;
-            if is_over { pool.clean_up(Knowledge::Events).and_then(|()| pool.shrink()) } else { Ok(0) }
+            if is_over { pool.shrink() } else { Ok(0) }
         });
         Some(())
     };

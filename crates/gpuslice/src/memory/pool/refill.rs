@@ -1,5 +1,6 @@
 //! What the pool does when a stream's arena has no block that is large enough.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -10,7 +11,7 @@ use parking_lot::MutexGuard;
 use super::arena::{Arena, Block, Intricacy, Key};
 use super::heap::{Heap, MOST, Piece, size_of_range, whole_pages};
 use super::pages::Pages;
-use super::release::Knowledge;
+use super::release::Search;
 use super::{Backing, Pool, Usage};
 use crate::memory::{ALIGNMENT, Kind, Resource};
 use crate::{Address, Error, Result, StreamRef};
@@ -37,6 +38,11 @@ enum Effort {
     Utmost,
 }
 
+thread_local! {
+    /// Whether a capture's request is being served, perhaps by a pool that has this one as its upstream.
+    static FOR_CAPTURE: Cell<bool> = const { Cell::new(false) };
+}
+
 struct Request<'a> {
     pool: &'a Pool,
     bytes: usize,
@@ -55,13 +61,19 @@ impl Pool {
             let has_room = |total| matches!(self.backing, Backing::Chunks(_)) || size <= total;
             size <= self.maximum.load(Relaxed) && self.card.memory().is_ok_and(|memory| has_room(memory.total))
         };
-        self.card.beside_captures(|_| {
-            let found = request(Effort::Gentle).serve()?;
-            let further = [Effort::Firm, Effort::Utmost].into_iter().filter(|_| found.is_none() && is_possible());
-            let mut found =
-                further.map(|effort| request(effort).serve()).chain([Ok(found)]).filter_map(Result::transpose);
-            found.next().unwrap_or_else(|| Err(self.exhausted(bytes)))
-        })
+        let is_capture = matches!(key, Key::Graph { .. });
+        let before = FOR_CAPTURE.replace(FOR_CAPTURE.get() || is_capture);
+        let found = self.card.beside_captures(|_| match request(Effort::Gentle).serve()? {
+            None if is_possible() => {
+                let _alone = self.rearranging.lock();
+                // All that a graph takes, it keeps.
+                let further = [Effort::Firm, Effort::Utmost].into_iter().skip(is_capture.into());
+                further.map(|effort| request(effort).serve()).find_map(Result::transpose).transpose()
+            }
+            found => Ok(found),
+        });
+        FOR_CAPTURE.set(before);
+        found?.ok_or_else(|| self.exhausted(bytes))
     }
 
     #[cold]
@@ -143,14 +155,14 @@ impl Request<'_> {
         self.pool.directory.open(self.key, self.pool.card, self.stream)
     }
 
-    fn is_in_capture(&self) -> bool {
-        matches!(self.key, Key::Graph { .. })
+    fn search(&self) -> Search {
+        if self.effort == Effort::Gentle { Search::Quick } else { Search::Thorough }
     }
 
     /// The pool's pages, if the block may be stitched. A graph could outlive the stitch.
     fn stitchable(&self) -> Option<&Pages> {
         match &self.pool.backing {
-            Backing::Pages(pages) if self.size > pages.size && !self.is_in_capture() => Some(pages),
+            Backing::Pages(pages) if self.size > pages.size && !matches!(self.key, Key::Graph { .. }) => Some(pages),
             _ => None,
         }
     }
@@ -173,11 +185,14 @@ impl Request<'_> {
     fn serve(&self) -> Result<Option<Address>> {
         let pool = self.pool;
         if self.effort == Effort::Utmost {
-            pool.clean_up(if self.is_in_capture() { Knowledge::Events } else { Knowledge::AllOver })?;
+            if !FOR_CAPTURE.get() && pool.takes_events(self.key) {
+                pool.wait_for_uses()?;
+            }
+            pool.clean_up()?;
         }
         let mut arena = self.arena()?;
-        pool.collect(&mut arena, Knowledge::Events)?;
-        if self.effort > Effort::Gentle && !self.is_in_capture() {
+        pool.collect(&mut arena, self.search())?;
+        if self.effort > Effort::Gentle && pool.takes_events(self.key) {
             pool.collect_in_order(&mut arena, self.stream)?;
         }
         let found = self.take_with(&mut arena, None).or_else(|| self.take_clean(&mut arena));
@@ -202,7 +217,7 @@ impl Request<'_> {
         let (pool, mut gathered) = (self.pool, 0);
         let unit = if self.stitchable().is_some() { pool.granule() } else { self.size.min(PORTION) };
         for mut victim in pool.directory.each().filter(|arena| arena.key != self.key) {
-            pool.collect(&mut victim, Knowledge::Events)?;
+            pool.collect(&mut victim, self.search())?;
             if victim.heap.free_from(unit).next().is_none() || pool.has_settled(&mut victim)? != Some(true) {
                 continue;
             }
@@ -240,11 +255,11 @@ impl Request<'_> {
         while found.is_none()
             && let Some(mut victim) = victims.next()
         {
-            pool.collect(&mut victim, Knowledge::Events)?;
+            pool.collect(&mut victim, self.search())?;
             let is_worth = victim.key != self.key && victim.heap.has_free();
             match (if is_worth { pool.has_settled(&mut victim)? } else { None }, &victim.fence) {
                 (Some(true), _) => {}
-                (Some(false), Some(fence)) if !self.is_in_capture() => self.stream.wait_for(fence)?,
+                (Some(false), Some(fence)) if pool.takes_events(self.key) => self.stream.wait_for(fence)?,
                 _ => continue,
             }
             let pieces = victim.heap.extract_all(0, |block| block);
@@ -297,6 +312,10 @@ impl Request<'_> {
 
     fn grow(&self) -> Result<Option<Address>> {
         let pool = self.pool;
+        if self.effort == Effort::Utmost {
+            // What is free is of no use as it lies, and makes room for new memory in one piece.
+            pool.shrink()?;
+        }
         loop {
             let piece = match &pool.backing {
                 Backing::Pages(pages) => {
@@ -305,13 +324,12 @@ impl Request<'_> {
                     pool.grow_pages(pages, most, |start| self.size.saturating_sub(free_before(start)))?
                 }
                 Backing::Chunks(chunks) => {
-                    if self.effort == Effort::Utmost {
-                        pool.shrink()?;
-                    }
                     let reserved = pool.usage().reserved as u64;
                     let room = pool.maximum.load(Relaxed).saturating_sub(reserved);
                     let ample = (reserved / 4).clamp(PORTION, LARGEST_STEP).next_multiple_of(PORTION).min(room);
-                    let sizes = [Some(ample).filter(|&ample| ample > self.size), Some(self.size)].into_iter().flatten();
+                    let sizes = [Some(ample).filter(|&ample| ample > self.size && !FOR_CAPTURE.get()), Some(self.size)]
+                        .into_iter()
+                        .flatten();
                     sizes
                         .map(|size| pool.growing(size, || chunks.grow(size)))
                         .find_map(Result::transpose)

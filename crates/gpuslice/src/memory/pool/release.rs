@@ -1,20 +1,21 @@
-//! How a freed block comes to be free for its own stream, then for all, and at last leaves the pool.
+//! How a freed block comes to be free for its own stream, and then for all.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 use std::time::{Duration, Instant};
 
-use super::arena::{Arena, Intricacy, Key, Waiting};
+use super::arena::{Arena, GraphEnd, Intricacy, Key, Waiting};
 use super::directory::key_of;
-use super::heap::{size_of_range, whole_pages};
 use super::{Backing, Pool};
 use crate::{Address, Error, Event, Result, StreamRef};
 
-/// What is known of the work on the card.
+/// How hard to look for waiting blocks whose uses are over.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Knowledge {
-    /// What events tell.
-    Events,
-    /// All that was queued before the arena was locked is over.
+pub enum Search {
+    /// Until a few are found that still wait.
+    Quick,
+    Thorough,
+    /// The card has been waited for since the arena's last free.
     AllOver,
 }
 
@@ -23,6 +24,26 @@ impl Pool {
         let spare = self.spare_events.lock().pop();
         let event = spare.map_or_else(|| Event::new(self.card), Ok)?;
         event.record(stream).map(|()| event)
+    }
+
+    /// Whether an event can be recorded or waited for on the stream with this key. Beside the capture of a stream that
+    /// it is ordered with, the default stream cannot be used.
+    pub(super) fn takes_events(&self, key: Key) -> bool {
+        // SAFETY: the default stream always exists.
+        let is_usable = || self.card.device().is_ok_and(|it| unsafe { it.capture(StreamRef::DEFAULT.raw()) }.is_ok());
+        !matches!(key, Key::Graph { .. }) && (key != Key::DEFAULT || is_usable())
+    }
+
+    /// Has `waiting` wait for what `stream`, which has this key, has been given.
+    fn await_stream(&self, waiting: &mut Waiting, key: Key, stream: StreamRef<'_>) -> Result {
+        if self.takes_events(key) {
+            waiting.events.push(self.event_on(stream)?);
+        } else {
+            // With no graph to wait for, as in a capture that has failed, only a wait for the whole card will do.
+            let graph = self.directory.graph_end(key, self.card, stream).ok().flatten();
+            waiting.graphs.push(graph.unwrap_or_else(|| GraphEnd::new(true.into())));
+        }
+        Ok(())
     }
 
     /// For a block that is stitched, used on other streams, or of another stream's arena.
@@ -35,33 +56,35 @@ impl Pool {
         stream: StreamRef<'_>,
     ) -> Result<usize> {
         let unknown = || Error::UnknownPointer { address, bytes: bytes.unwrap_or(0) };
-        let mut arena = self.directory.each().find(|arena| arena.live.contains_key(&address)).ok_or_else(unknown)?;
+        let mut likeliest_first = self.directory.at_hand(key).into_iter().chain(self.directory.each());
+        let mut arena = likeliest_first.find(|arena| arena.live.contains_key(&address)).ok_or_else(unknown)?;
         let asked = arena.live[&address].bytes;
         if let Some(bytes) = bytes.filter(|&bytes| bytes != asked) {
             return Err(Error::Invalid(format!(
                 "the block at {address:#x} has {asked} bytes, but was freed with {bytes}"
             )));
         }
-        let (own_key, mut waiting) =
-            (arena.key, Waiting { address, block: Intricacy::default(), events: vec![], graphs: vec![] });
+        let mut waiting = Waiting { address, block: Intricacy::default(), events: Vec::new(), graphs: Vec::new() };
+        let (is_own, device) = (arena.key == key, self.card.device()?);
         let block = arena.intricacy(address).ok_or_else(unknown)?;
         // Nothing has changed for good until all of this has worked.
-        let device = self.card.device()?;
-        for user in block.other_streams.iter().copied().chain([stream]) {
-            match key_of(device, user)? {
-                same if same == own_key && key == own_key => {}
-                graph @ Key::Graph { .. } => waiting.graphs.extend(self.directory.graph_end(graph, self.card, user)?),
-                _ => waiting.events.push(self.event_on(user)?),
+        for &user in &block.other_streams {
+            let of_user = key_of(device, user)?;
+            if of_user != key {
+                self.await_stream(&mut waiting, of_user, user)?;
             }
         }
-        let is_awaited = !waiting.events.is_empty() || !waiting.graphs.is_empty();
-        if key == own_key && !matches!(key, Key::Graph { .. }) && (is_awaited || block.is_stitched) {
-            waiting.events.push(self.event_on(stream)?);
+        let is_shared = !is_own || !waiting.events.is_empty() || !waiting.graphs.is_empty();
+        if is_shared || block.is_stitched {
+            self.await_stream(&mut waiting, key, stream)?;
         }
         arena.live.remove(&address);
         waiting.block = arena.intricacies.remove(&address).unwrap_or_default();
-        if is_awaited {
-            arena.waiting.push(waiting);
+        arena.frees += 1;
+        if !waiting.graphs.is_empty() {
+            arena.waiting_for_graphs.push(waiting);
+        } else if is_shared {
+            arena.waiting.push_back(waiting);
         } else {
             self.put_back(&mut arena, address, &waiting.block, waiting.events.pop());
             arena.note_free(self.card, stream);
@@ -77,31 +100,45 @@ impl Pool {
     }
 
     /// Frees the waiting blocks whose uses are over.
-    pub(super) fn collect(&self, arena: &mut Arena, knowledge: Knowledge) -> Result {
-        // A stream may have had work from before its capture, which the end of the graph says nothing of.
-        let may_end = arena.graph.is_some() || knowledge == Knowledge::AllOver;
-        let mut outcome = Ok(());
-        let mut is_over = |waiting: &mut Waiting| {
-            waiting.graphs.iter().all(|ended| may_end && ended.load(Acquire))
-                && waiting
-                    .events
-                    .iter()
-                    .all(|event| event.has_passed().map_err(|error| outcome = Err(error)) == Ok(true))
-        };
-        let over: Vec<_> = arena.waiting.extract_if(.., &mut is_over).collect();
-        for waiting in over {
-            self.put_back(arena, waiting.address, &waiting.block, None);
-            self.spare_events.lock().extend(waiting.events);
+    pub(super) fn collect(&self, arena: &mut Arena, search: Search) -> Result {
+        const PATIENCE: usize = 4;
+        if search != Search::Quick {
+            // A stream may have had work from before its capture, which the end of another graph says nothing of.
+            let own = arena.graph.clone();
+            let is_over = |ended: &GraphEnd| {
+                ended.load(Acquire)
+                    && (search == Search::AllOver || own.as_ref().is_some_and(|it| Arc::ptr_eq(it, ended)))
+            };
+            arena.waiting.extend(arena.waiting_for_graphs.extract_if(.., |waiting| waiting.graphs.iter().all(is_over)));
         }
-        outcome
+        let mut misses = 0;
+        for _ in 0..arena.waiting.len() {
+            if !arena.waiting[0]
+                .events
+                .iter()
+                .try_fold(true, |all, event| Ok::<_, Error>(all && event.has_passed()?))?
+            {
+                arena.waiting.rotate_left(1);
+                misses += 1;
+            } else if let Some(waiting) = arena.waiting.pop_front() {
+                self.put_back(arena, waiting.address, &waiting.block, None);
+                self.spare_events.lock().extend(waiting.events);
+            }
+            if search == Search::Quick && misses == PATIENCE {
+                // Those are the oldest, and so the likeliest to be over next time.
+                arena.waiting.rotate_right(misses);
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Frees the blocks that wait only for events, by having the arena's own `stream` wait for those.
     pub(super) fn collect_in_order(&self, arena: &mut Arena, stream: StreamRef<'_>) -> Result {
-        while let Some(at) = arena.waiting.iter().position(|waiting| waiting.graphs.is_empty()) {
-            arena.waiting[at].events.iter().try_for_each(|event| stream.wait_for(event))?;
-            let fence = arena.waiting[at].block.is_stitched.then(|| self.event_on(stream)).transpose()?;
-            let waiting = arena.waiting.swap_remove(at);
+        while let Some(waiting) = arena.waiting.front() {
+            waiting.events.iter().try_for_each(|event| stream.wait_for(event))?;
+            let fence = waiting.block.is_stitched.then(|| self.event_on(stream)).transpose()?;
+            let Some(waiting) = arena.waiting.pop_front() else { break };
             self.put_back(arena, waiting.address, &waiting.block, fence);
             arena.note_free(self.card, stream);
             self.spare_events.lock().extend(waiting.events);
@@ -117,72 +154,15 @@ impl Pool {
             return Ok((!arena.is_of_living_graph()).then_some(true));
         }
         let mut deadline = None;
-        if let Some(stream) = arena.lasting.filter(|_| !arena.is_fenced) {
-            // SAFETY: the stream lasts. Beside a capture, even the default stream may not be used.
-            if unsafe { self.card.device()?.capture(stream.raw()) }.is_ok_and(|capture| capture.is_none()) {
-                arena.place_fence(self.card, stream)?;
-                deadline = Some(Instant::now() + IDLE_STREAM);
-            }
+        if !arena.is_fenced && arena.key == Key::DEFAULT && self.takes_events(Key::DEFAULT) {
+            arena.place_fence(self.card, StreamRef::DEFAULT)?;
+            deadline = Some(Instant::now() + IDLE_STREAM);
         }
         loop {
-            match arena.fence.as_ref().filter(|_| arena.is_fenced).map(Event::has_passed).transpose()? {
+            match arena.fence.as_ref().filter(|_| arena.is_fenced).map(|fence| fence.has_passed()).transpose()? {
                 Some(false) if deadline.is_some_and(|deadline| Instant::now() < deadline) => {}
                 passed => return Ok(passed.or(arena.is_fenced.then_some(true))),
             }
         }
-    }
-
-    /// Moves all free memory whose uses are over to the clean heap.
-    pub(super) fn clean_up(&self, knowledge: Knowledge) -> Result {
-        for mut arena in self.directory.each() {
-            if knowledge == Knowledge::AllOver
-                && !arena.is_of_living_graph()
-                && (arena.heap.has_free() || !arena.waiting.is_empty())
-            {
-                // Under the lock, so that no block is freed meanwhile. An event spares the card's other streams.
-                match (self.has_settled(&mut arena)?, &arena.fence) {
-                    (Some(true), _) if arena.waiting.is_empty() => {}
-                    (Some(false), Some(fence)) if arena.waiting.is_empty() => fence.synchronize()?,
-                    _ => self.card.synchronize()?,
-                }
-                (arena.is_fenced, arena.fence) = (true, None);
-            }
-            self.collect(&mut arena, knowledge)?;
-            if arena.heap.has_free() && self.has_settled(&mut arena)? == Some(true) {
-                let mut clean = self.clean.lock();
-                arena.heap.extract_all(0, |block| block).into_iter().for_each(|piece| clean.give(piece));
-            }
-        }
-        self.directory.tidy();
-        Ok(())
-    }
-
-    /// Gives back all of the clean memory that can be, and tells how much that was.
-    pub(super) fn shrink(&self) -> Result<usize> {
-        let pieces = self.clean.lock().extract_all(0, |block| match &self.backing {
-            Backing::Pages(pages) => whole_pages(&block, pages.size),
-            Backing::Chunks(chunks)
-                if chunks.around(block.start) == Some((block.start, size_of_range(&block) as usize)) =>
-            {
-                block
-            }
-            Backing::Chunks(_) => 0..0,
-        });
-        let (mut released, mut outcome) = (0, Ok(()));
-        for piece in pieces {
-            let bytes = size_of_range(&piece.range) as usize;
-            outcome = outcome.and(match &self.backing {
-                Backing::Pages(pages) => pages.shrink(self.card.device()?, piece.range),
-                Backing::Chunks(chunks) => chunks.shrink(piece.range.start),
-            });
-            self.reserved.now.fetch_sub(bytes, Relaxed);
-            released += bytes;
-        }
-        outcome.map(|()| released)
-    }
-
-    /// Waits for the uses of all free memory, and gives it back, but for what living graphs have. Tells how much.
-    pub fn trim(&self) -> Result<usize> {
-        self.card.beside_captures(|_| self.clean_up(Knowledge::AllOver).and_then(|()| self.shrink()))
     }
 }

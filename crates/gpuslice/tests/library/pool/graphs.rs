@@ -82,3 +82,35 @@ fn any_card_another_thread_can_use_the_pool_during_a_capture() {
         assert_eq!(read(target, main.view()), 5);
     });
 }
+
+#[test]
+fn any_card_a_capture_in_a_full_pool_takes_scattered_pages_and_no_more_than_it_needs() {
+    Cards::any().run(|| {
+        let (_current, pool, main) =
+            (card().make_current().unwrap(), mapped(Some(64 * MIB)), Stream::new(card()).unwrap());
+        // SAFETY: the stream outlives the pool's last call.
+        let lasting = unsafe { StreamRef::lasting(main.view().raw().0) };
+        let blocks: Vec<_> = (0..16).map(|_| take(&pool, 4 * MIB, lasting)).collect();
+        blocks.iter().step_by(2).for_each(|&block| give(&pool, block, lasting));
+        main.synchronize().unwrap();
+        capture(&main, || {
+            assert!(pool.allocate(40 * MIB, ALIGNMENT, lasting).is_err());
+            write(take(&pool, 12 * MIB, lasting), 1, lasting);
+        });
+        take(&pool, 20 * MIB, DEFAULT);
+    });
+}
+
+#[test]
+fn any_card_a_free_on_the_default_stream_leaves_the_capture_of_a_blocking_stream_alone() {
+    Cards::any().run(|| {
+        let (_current, pool, other) =
+            (card().make_current().unwrap(), mapped(Some(4 * MIB)), Stream::new(card()).unwrap());
+        let (block, mut blocking, mut graph) = (take(&pool, 4 * MIB, other.view()), 0usize, 0usize);
+        cuda(c"cuStreamCreate", [&raw mut blocking as usize, 0, 0]);
+        cuda(c"cuStreamBeginCapture_v2", [blocking, 0, 0]);
+        give(&pool, block, DEFAULT);
+        cuda(c"cuStreamEndCapture", [blocking, &raw mut graph as usize, 0]);
+        assert_eq!(take(&pool, 4 * MIB, other.view()), block);
+    });
+}

@@ -166,3 +166,17 @@ fn any_card_busy_threads_each_settle_on_memory_of_their_own() {
         assert!(moves < 32 * 8 && pool.usage().reserved <= 64 * MIB, "{moves} {:?}", pool.usage());
     });
 }
+
+#[test]
+fn any_card_unhurried_frees_are_all_fenced() {
+    Cards::any().run(|| {
+        let (pool, own) = (mapped(None), stream());
+        for _ in 0..1030 {
+            give(&pool, take(&pool, 8 * MIB, own.view()), own.view());
+            std::thread::sleep(Duration::from_micros(20));
+        }
+        own.synchronize().unwrap();
+        take(&pool, 8 * MIB, DEFAULT);
+        assert_eq!(pool.usage().reserved, 8 * MIB);
+    });
+}
