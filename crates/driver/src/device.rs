@@ -56,12 +56,10 @@ pub struct Pointer {
     pub kind: Kind,
     /// The card that it was made for.
     pub card: Option<u32>,
-    /// Where a card would find it. Having one does not make pageable memory safe to use there.
-    pub on_device: Option<Address>,
 }
 
 impl Pointer {
-    pub(crate) const PAGEABLE: Self = Self { kind: Kind::Pageable, card: None, on_device: None };
+    pub(crate) const PAGEABLE: Self = Self { kind: Kind::Pageable, card: None };
 }
 
 /// How a card reaches pageable memory.
@@ -106,8 +104,10 @@ pub trait Runtime: Send + Sync {
     fn devices(&self) -> &[Box<dyn Device>];
     /// The calling thread's card, if it has one.
     fn current(&self) -> Option<u32>;
-    /// Only the library's residency function calls this.
+    /// Only the library's residency function calls this and the next. Neither makes a context.
     fn pointer(&self, address: Address) -> Outcome<Pointer>;
+    /// Where a card would find host memory. Having such an address does not make pageable memory safe to use there.
+    fn device_address(&self, host: Address) -> Outcome<Option<Address>>;
 }
 
 /// # Safety

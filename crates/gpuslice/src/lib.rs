@@ -5,6 +5,7 @@
 mod card;
 mod error;
 pub mod memory;
+pub mod residency;
 mod runtime;
 mod slice;
 mod stream;
@@ -14,4 +15,5 @@ pub use card::{Card, CurrentCard};
 pub use error::{Error, Result};
 pub use gpuslice_driver::Memory;
 pub use gpuslice_driver::device::Address;
+pub use residency::{Residency, residency};
 pub use stream::{Event, Stream, StreamRef};

@@ -89,26 +89,28 @@ impl Runtime for CannRuntime {
             return Ok(Pointer::PAGEABLE);
         }
         let found: PointerAttributes = within!(self.cann, found = rtsPointerGetAttributes(address, &mut found))?;
-        let on_card = |kind| Pointer { kind, card: Some(found.device), on_device: Some(address) };
         Ok(match found.location {
-            location::DEVICE => on_card(Kind::Device),
-            location::MANAGED => on_card(Kind::Managed),
-            location::HOST | location::HOST_NUMA => {
-                // It may be mapped for one card and not for another, so the answer is for the thread's own.
-                let mut context = 0;
-                let on_device = within!(self.cann, rtCtxGetCurrent(&mut context)).and_then(|()| {
-                    self.cann.refusable().within(|api| {
-                        let mut at = 0;
-                        // SAFETY: the context exists, and the output is a live local.
-                        unsafe {
-                            checked!(api, rtCtxSetCurrent(context))?;
-                            checked!(api, rtHostGetDevicePointer(address, &mut at, 0)).map(|()| at)
-                        }
-                    })
-                });
-                Pointer { kind: Kind::Pinned, card: None, on_device: on_device.ok() }
-            }
+            location::DEVICE => Pointer { kind: Kind::Device, card: Some(found.device) },
+            location::MANAGED => Pointer { kind: Kind::Managed, card: Some(found.device) },
+            location::HOST | location::HOST_NUMA => Pointer { kind: Kind::Pinned, card: None },
             _ => Pointer::PAGEABLE,
         })
+    }
+
+    /// Memory may be mapped for one card and not for another, so the answer is for the thread's, if it has one.
+    fn device_address(&self, host: Address) -> Outcome<Option<Address>> {
+        let Ok(context) = within!(self.cann, context = rtCtxGetCurrent(&mut context)) else { return Ok(None) };
+        let (asker, mut address) = (std::thread::current().id(), 0);
+        // SAFETY: the context exists, and the output is a live local.
+        let asked = self.cann.refusable().within(|api| unsafe {
+            if std::thread::current().id() != asker {
+                checked!(api, rtCtxSetCurrent(context))?;
+            }
+            checked!(api, rtHostGetDevicePointer(host, &mut address, 0))
+        });
+        match asked {
+            Err(Error::Unsupported(_) | Error::Call { status: INVALID_VALUE, .. }) => Ok(None),
+            asked => asked.map(|()| Some(address)),
+        }
     }
 }

@@ -26,6 +26,14 @@ impl CudaRuntime {
         };
         Ok(Self { api, cards: (0..count).map(|ordinal| Box::new(CudaCard::new(api, ordinal)) as _).collect() })
     }
+
+    /// An attribute of 64 bits, unless it is null.
+    fn word(&self, name: i32, address: Address) -> Result<Option<u64>, Error> {
+        let mut word = 0u64;
+        // SAFETY: the value is a live local of the attribute's size.
+        unsafe { checked!(self.api, cuPointerGetAttributes(1, &name, &(&raw mut word).cast(), address)) }?;
+        Ok((word != 0).then_some(word))
+    }
 }
 
 impl Runtime for CudaRuntime {
@@ -44,20 +52,35 @@ impl Runtime for CudaRuntime {
         (unsafe { self.api.cuCtxGetDevice(&mut device) } == SUCCESS).then_some(device as u32)
     }
 
+    #[inline]
     fn pointer(&self, address: Address) -> Result<Pointer, Error> {
-        let (mut kind, mut managed, mut card, mut on_device) = (0u32, 0u32, -1i32, 0u64);
-        let names = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_ORDINAL, POINTER_ON_DEVICE];
-        let values =
-            [(&raw mut kind).cast(), (&raw mut managed).cast(), (&raw mut card).cast(), (&raw mut on_device).cast()];
+        const NAMES: [i32; 3] = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_ORDINAL];
+        let (mut kind, mut managed, mut card) = (0u32, 0u32, -1i32);
+        let values = [(&raw mut kind).cast(), (&raw mut managed).cast(), (&raw mut card).cast()];
         // SAFETY: each value is a live local of its attribute's type. This form of the call takes any address.
-        unsafe { checked!(self.api, cuPointerGetAttributes(4, names.as_ptr(), values.as_ptr(), address)) }?;
+        unsafe { checked!(self.api, cuPointerGetAttributes(3, NAMES.as_ptr(), values.as_ptr(), address)) }?;
         let kind = match kind {
             _ if managed != 0 => Kind::Managed,
             MEMORY_TYPE_HOST => Kind::Pinned,
             MEMORY_TYPE_DEVICE => Kind::Device,
-            _ => Kind::Pageable,
+            _ => return Ok(Pointer::PAGEABLE),
         };
-        let card = u32::try_from(card).ok().filter(|_| kind != Kind::Pageable);
-        Ok(Pointer { kind, card, on_device: (on_device != 0).then_some(on_device) })
+        Ok(Pointer { kind, card: card.try_into().ok() })
+    }
+
+    /// The driver answers for the thread's context. A thread with none borrows the one that pinned the memory.
+    fn device_address(&self, host: Address) -> Result<Option<Address>, Error> {
+        let (found, mut own) = (self.word(POINTER_ON_DEVICE, host), 0);
+        // SAFETY: the output is a live local.
+        if matches!(found, Ok(Some(_))) || unsafe { self.api.cuCtxGetCurrent(&mut own) } != SUCCESS || own != 0 {
+            return found;
+        }
+        // Pageable memory has no context, and no address but its own.
+        let Some(context) = self.word(POINTER_CONTEXT, host)? else { return Ok(Some(host)) };
+        // SAFETY: the context lasts as its memory does, and the thread had none before.
+        unsafe {
+            checked!(self.api, cuCtxSetCurrent(context as Handle))?;
+            (self.word(POINTER_ON_DEVICE, host), self.api.cuCtxSetCurrent(0)).0
+        }
     }
 }

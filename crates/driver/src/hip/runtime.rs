@@ -72,6 +72,14 @@ impl HipRuntime {
         hip.version = within!(hip, found = hipRuntimeGetVersion(&mut found))?;
         Ok(Self { hip, cards: (0..count).map(|ordinal| Box::new(HipCard { hip, ordinal }) as _).collect() })
     }
+
+    fn attributes(&self, address: Address) -> Outcome<PointerAttributes> {
+        match within!(self.hip.at(Risk::Refusable), found = hipPointerGetAttributes(&mut found, address)) {
+            // That is its answer for null.
+            Err(Error::Call { status: INVALID_VALUE, .. }) => Ok(PointerAttributes::default()),
+            found => found,
+        }
+    }
 }
 
 impl Runtime for HipRuntime {
@@ -88,19 +96,17 @@ impl Runtime for HipRuntime {
     }
 
     fn pointer(&self, address: Address) -> Outcome<Pointer> {
-        let mut found = PointerAttributes::default();
-        match within!(self.hip.at(Risk::Refusable), hipPointerGetAttributes(&mut found, address)) {
-            // That is its answer for null, and before ROCm 6 for all pageable memory.
-            Err(Error::Call { status: INVALID_VALUE, .. }) => return Ok(Pointer::PAGEABLE),
-            asked => asked?,
-        }
+        let found = self.attributes(address)?;
         let kind = match found.kind {
             _ if found.is_managed != 0 => Kind::Managed,
             MEMORY_HOST => Kind::Pinned,
             MEMORY_DEVICE | MEMORY_ARRAY => Kind::Device,
             _ => return Ok(Pointer::PAGEABLE),
         };
-        let on_device = (found.device_pointer != 0).then_some(found.device_pointer);
-        Ok(Pointer { kind, card: u32::try_from(found.device).ok(), on_device })
+        Ok(Pointer { kind, card: found.device.try_into().ok() })
+    }
+
+    fn device_address(&self, host: Address) -> Outcome<Option<Address>> {
+        Ok(Some(self.attributes(host)?.device_pointer).filter(|&address| address != 0))
     }
 }

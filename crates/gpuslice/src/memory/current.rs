@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::{Direct, Pool, PoolSizes, Shared};
+use super::{HugePinned, Pool, PoolSizes, Shared};
 use crate::{Card, Error, Result};
 
 static CURRENT: RwLock<BTreeMap<u32, Shared>> = RwLock::new(BTreeMap::new());
@@ -44,7 +44,7 @@ pub fn default_pool(card: Card) -> Result<Arc<Pool>> {
     Ok(pool)
 }
 
-/// A new pool of page-locked host memory.
+/// A new pool of page-locked host memory, in huge pages where the kernel gives them.
 pub fn pinned_pool(card: Card, sizes: PoolSizes) -> Result<Arc<Pool>> {
-    Pool::over(Arc::new(Direct::pinned(card)), sizes)
+    Pool::over(Arc::new(HugePinned::new(card)), sizes)
 }

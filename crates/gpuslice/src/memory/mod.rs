@@ -9,17 +9,21 @@ mod containers;
 mod current;
 mod direct;
 mod driver_pool;
+mod host;
 mod live;
 pub(crate) mod pool;
 mod resource;
 
 pub use crate::stream_pool::StreamPool;
-pub use adaptors::{Aligned, Counter, Counters, Limiting, Logging, OnFailure, Outstanding, Statistics, Tracking};
+pub use adaptors::{
+    Aligned, Counter, Counters, Limiting, Logging, OnFailure, Outstanding, Prefetching, Statistics, Tracking,
+};
 pub use callback::Callback;
 pub use containers::{Buffer, Scalar, Vector};
 pub use current::{current, default_pool, pinned_pool, reset_current, set_current};
 pub use direct::Direct;
 pub use driver_pool::{Async, AsyncOptions};
 pub use gpuslice_driver::device::Kind;
+pub use host::{HugePinned, System};
 pub use pool::{Pool, PoolSizes, Usage};
 pub use resource::{ALIGNMENT, Resource, Shared};

@@ -150,6 +150,8 @@ pub struct AddressSpace {
     pub reservations: BTreeMap<DevicePointer, u64>,
     /// Under HMM, pageable memory has a device pointer from then on.
     pub has_touched_pageable: bool,
+    /// By a range attribute and the start of a range: its end, and the card that it was given, or -1 for the host.
+    pub placements: BTreeMap<(i32, DevicePointer), (DevicePointer, Ordinal)>,
     reserved: u64,
 }
 

@@ -30,6 +30,7 @@ mod aligned;
 mod limiting;
 mod logging;
 mod on_failure;
+mod prefetching;
 mod statistics;
 mod tracking;
 
@@ -37,5 +38,6 @@ pub use aligned::Aligned;
 pub use limiting::Limiting;
 pub use logging::Logging;
 pub use on_failure::OnFailure;
+pub use prefetching::Prefetching;
 pub use statistics::{Counter, Counters, Statistics};
 pub use tracking::{Outstanding, Tracking};

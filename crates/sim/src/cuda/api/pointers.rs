@@ -8,7 +8,8 @@ use crate::cuda::driver::Call;
 use crate::cuda::memory::{Kind, addressing};
 use crate::ffi::{In, Out};
 
-const POINTER_CONTEXT: i32 = 1;
+const PREFERRED_LOCATION: i32 = 2;
+const LAST_PREFETCH_LOCATION: i32 = 4;
 const NO_ORDINAL: Ordinal = -2;
 
 exports! {
@@ -22,11 +23,16 @@ exports! {
     cuMemPrefetchAsync_v2 cuMemPrefetchAsync_v2_ptsz(
         start: u64, bytes: u64, to: Location, flags: u32, stream: Handle
     ) => |call| {
-        check_movable(call, start, bytes, to)?;
-        call.queue(stream, None).map(drop)
+        let stream = call.stream(stream)?;
+        call.check_not_capturing(stream)?;
+        note_place(call, LAST_PREFETCH_LOCATION, start, bytes, to)
     };
     cuMemAdvise_v2(start: u64, bytes: u64, advice: i32, place: Location) => |call| {
-        check_movable(call, start, bytes, place)
+        note_place(call, if advice == ADVISE_PREFERRED_LOCATION { PREFERRED_LOCATION } else { 0 }, start, bytes, place)
+    };
+    cuMemRangeGetAttribute(value: Out<Ordinal>, size: usize, attribute: i32, start: u64, bytes: u64) => |call| {
+        let nearest = call.engine.memory.placements.range((attribute, 0)..=(attribute, start)).next_back();
+        value.set(nearest.filter(|(_, it)| start.saturating_add(bytes) <= it.0).map_or(NO_ORDINAL, |(_, it)| it.1))
     };
 }
 
@@ -42,6 +48,7 @@ fn describe(call: &Call, pointer: u64, attribute: i32, value: Out<u32>) -> Outco
         }
         POINTER_ORDINAL => value.cast().set(mapping.map_or(NO_ORDINAL, |mapping| mapping.block.device)),
         POINTER_ON_DEVICE => {
+            call.current()?;
             let reaches_pageable = match addressing() {
                 Addressing::None => false,
                 Addressing::Hmm => memory.has_touched_pageable,
@@ -54,7 +61,7 @@ fn describe(call: &Call, pointer: u64, attribute: i32, value: Out<u32>) -> Outco
     }
 }
 
-fn check_movable(call: &mut Call, start: u64, bytes: u64, place: Location) -> Outcome {
+fn note_place(call: &mut Call, attribute: i32, start: u64, bytes: u64, place: Location) -> Outcome {
     if place.kind == LOCATION_DEVICE {
         call.card(place.id)?;
     }
@@ -64,5 +71,8 @@ fn check_movable(call: &mut Call, start: u64, bytes: u64, place: Location) -> Ou
         None => memory.is_pageable(start) && addressing() != Addressing::None,
     };
     memory.has_touched_pageable |= can_move && memory.is_pageable(start);
-    (can_move && bytes > 0).then_some(()).ok_or(INVALID_VALUE)
+    (can_move && bytes > 0).then_some(()).ok_or(INVALID_VALUE)?;
+    let card = if place.kind == LOCATION_DEVICE { place.id } else { -1 };
+    memory.placements.insert((attribute, start), (start.saturating_add(bytes), card));
+    Ok(())
 }

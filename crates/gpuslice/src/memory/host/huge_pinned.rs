@@ -1,0 +1,47 @@
+use super::pages::HostPages;
+use crate::memory::{Kind, Resource};
+use crate::{Address, Card, Error, Result, StreamRef};
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Pinned host memory, mapped for all cards, in huge pages where the kernel gives them. Those are much faster to pin.
+///
+/// A block takes a multiple of 2 MiB, and a free waits for its stream, so this is an upstream for a pool.
+pub struct HugePinned(HostPages);
+
+impl HugePinned {
+    pub fn new(card: Card) -> Self {
+        Self(HostPages::new(card, HUGE_PAGE))
+    }
+}
+
+impl Resource for HugePinned {
+    fn card(&self) -> Card {
+        self.0.card
+    }
+
+    fn kind(&self) -> Kind {
+        Kind::Pinned
+    }
+
+    fn allocate(&self, bytes: usize, alignment: usize, _: StreamRef<'_>) -> Result<Address> {
+        self.0.allocate(bytes, alignment, |device, start, size| {
+            // SAFETY: the pages are ours. A kernel that refuses the advice gives small ones.
+            let registered = unsafe {
+                libc::madvise(start as *mut _, size, libc::MADV_HUGEPAGE);
+                device.register(start, size)
+            };
+            registered.map_err(|error| match error {
+                gpuslice_driver::Error::OutOfMemory => {
+                    Error::OutOfMemory { bytes, detail: "the driver cannot pin that much host memory".into() }
+                }
+                other => other.into(),
+            })
+        })
+    }
+
+    unsafe fn deallocate(&self, address: Address, bytes: usize, _: usize, stream: StreamRef<'_>) -> Result {
+        // SAFETY: the caller's promise is passed on, and only a live block, which is registered, gets to the driver.
+        unsafe { self.0.free(address, bytes, stream, |device| Ok(device.unregister(address)?)) }
+    }
+}
