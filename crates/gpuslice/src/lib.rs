@@ -17,3 +17,7 @@ pub use gpuslice_driver::Memory;
 pub use gpuslice_driver::device::Address;
 pub use residency::{Residency, residency};
 pub use stream::{Event, Stream, StreamRef};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/memory.md")]
+struct Manual;

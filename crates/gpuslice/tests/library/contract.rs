@@ -10,7 +10,8 @@ use crate::support::{Cards, GIB, MIB, on_each};
 
 const STREAM: StreamRef = StreamRef::DEFAULT;
 type Adaptor = fn(Shared) -> Shared;
-const ADAPTORS: [(&str, Adaptor); 6] = [
+const ADAPTORS: [(&str, Adaptor); 7] = [
+    ("prefetching", |under| Arc::new(Prefetching::new(under))),
     ("limiting", |under| Arc::new(Limiting::new(under, 64 * MIB))),
     ("statistics", |under| Arc::new(Statistics::new(under))),
     ("tracking", |under| Arc::new(Tracking::new(under))),
@@ -67,16 +68,21 @@ fn bases(card: Card) -> Vec<(String, Shared)> {
         ("async managed", driver_pool(AsyncOptions { managed: true, ..Default::default() })),
         // SAFETY: the pool is of this card, and is never dropped.
         ("async view", shared(lender.and_then(|handle| unsafe { Async::view(card, handle, Kind::Device) }))),
+        ("huge pinned", shared(Ok(HugePinned::new(card)))),
+        ("system", shared(System::new(card))),
         ("callback", shared(Ok(callback_over(plain())))),
         ("pool", Pool::new(card, sizes).map(|pool| pool as Shared)),
         ("pool over plain", Pool::over(plain(), sizes).map(|pool| pool as Shared)),
         ("pinned pool", pinned_pool(card, sizes).map(|pool| pool as Shared)),
     ];
-    let has = |name: &str| card.vendor().unwrap() == "cuda" && name != "async managed";
+    let may_be_missing = |name: &str| {
+        let is_cuda = card.vendor().unwrap() == "cuda";
+        ["system", "async managed"].contains(&name) || !is_cuda && (name.contains("async") || name == "managed")
+    };
     let offered = all.into_iter().filter_map(|(name, made)| {
         match made.and_then(|resource| Buffer::new(resource.clone(), 1, STREAM).map(|_| resource)) {
             Ok(resource) => Some((name.to_owned(), resource)),
-            Err(Error::Unsupported { .. }) if !has(name) && (name.contains("async") || name == "managed") => None,
+            Err(Error::Unsupported { .. }) if may_be_missing(name) => None,
             Err(error) => panic!("{name}: {error}"),
         }
     });
@@ -99,7 +105,8 @@ fn pool(card: Card) -> Shared {
 }
 
 fn for_each_resource(check: impl Fn(&str, Shared)) {
-    on_each(Cards::all().into_iter().map(|cards| cards.options("--memory 2GiB")), || {
+    let machines = Cards::all().into_iter().chain([Cards::of("cuda").faults("hmm")]);
+    on_each(machines.map(|cards| cards.options("--memory 2GiB")), || {
         let card = Card::new(0).unwrap();
         let stacked = [stacks("pool", || pool(card)), stacks("plain", || Arc::new(Direct::device(card)))];
         for (name, resource) in bases(card).into_iter().chain(stacked.into_iter().flatten()) {
@@ -130,7 +137,7 @@ fn any_card_a_bad_free_is_refused_with_its_size_and_loses_nothing() {
         let block = resource.allocate(5000, ALIGNMENT, STREAM).unwrap();
         let refused = |address: u64, bytes: usize| {
             let refusal = free(&*resource, address, bytes).expect_err(name).to_string();
-            let names_both = refusal.contains(&format!("{address:#x}")) && refusal.contains(&format!("of {bytes}"));
+            let names_both = refusal.contains(&format!("{address:#x}")) && refusal.contains(&format!(" {bytes}"));
             assert!(names_both, "{name}: {refusal}");
         };
         [0, 10, 4999, 5001, usize::MAX].into_iter().for_each(|wrong| refused(block, wrong));

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use gpuslice_ledger::Bytes;
 
 use crate::memory::live::LiveBlocks;
-use crate::memory::resource::check_size;
+use crate::memory::resource::{check_alignment, check_size};
 use crate::memory::{ALIGNMENT, Resource, Shared};
 use crate::{Address, Error, Result, StreamRef};
 
@@ -48,6 +48,7 @@ impl Resource for Limiting {
     as_upstream!();
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {
+        check_alignment(alignment, usize::MAX)?;
         self.charge(bytes)?;
         let address = self.upstream.allocate(bytes, alignment, stream).inspect_err(|_| self.refund(bytes))?;
         Ok(self.live.add(address, bytes, ()))

@@ -4,7 +4,7 @@ use std::thread::{self, ThreadId};
 use gpuslice_driver::device::RawStream;
 
 use crate::memory::{ALIGNMENT, Shared};
-use crate::{Address, Card, Error, Event, Result, StreamRef};
+use crate::{Address, Card, Error, Event, Result, StreamRef, residency};
 
 /// Uninitialised bytes from a resource. It keeps that resource alive, does all its work on one stream, and is freed
 /// there when dropped.
@@ -146,8 +146,10 @@ impl<'s> Buffer<'s> {
             return Ok(());
         }
         self.wait_for_other_threads()?;
-        // SAFETY: the stream exists, and the caller vouches for the ranges.
-        Ok(unsafe { self.card().device()?.copy(to, from, bytes, self.stream.raw()) }?)
+        // For host memory, a default stream is that of the thread's card.
+        let _current = self.card().make_current()?;
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { residency::copy(to, from, bytes, self.stream) }
     }
 
     fn copy_with_capacity(&self, capacity: usize) -> Result<Self> {
