@@ -13,6 +13,7 @@ mod metrics;
 mod overview;
 mod program;
 mod queue;
+mod replay;
 mod report;
 mod run;
 mod set;
@@ -55,6 +56,7 @@ enum Command {
     Metrics(metrics::Options),
     Doctor(doctor::Options),
     Demo(demo::Options),
+    Replay(replay::Options),
     /// Write out the libraries, to preload them in a container
     #[command(after_help = "\
 Example:
@@ -78,6 +80,7 @@ fn execute(command: Command) -> Outcome {
         Command::Metrics(options) => metrics::metrics(&options),
         Command::Doctor(options) => doctor::doctor(&options),
         Command::Demo(options) => demo::demo(&options),
+        Command::Replay(options) => replay::replay(&options),
         Command::Libs { dir } => libraries::write_out(&dir),
         Command::Trial(trial) => trial.perform(),
     }

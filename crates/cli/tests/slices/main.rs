@@ -29,6 +29,7 @@ mod hami;
 mod metrics;
 mod portable;
 mod replay;
+mod replay_log;
 mod report;
 mod set;
 mod support;
