@@ -1,0 +1,34 @@
+use std::ffi::c_int;
+
+use gpuslice::Card;
+
+use crate::status::{attempt, give};
+
+/// In bytes. In a slice, the total is the quota.
+#[repr(C)]
+#[derive(Default)]
+pub struct gpuslice_memory {
+    total: u64,
+    free: u64,
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuslice_card_count(out: Option<&mut u32>) -> c_int {
+    give(out, Card::count)
+}
+
+/// The calling thread's card, or 0 if it has none.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuslice_card_current(out: Option<&mut u32>) -> c_int {
+    give(out, || Card::current().map(Card::ordinal))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuslice_card_memory(card: u32, out: Option<&mut gpuslice_memory>) -> c_int {
+    give(out, || Card::new(card)?.memory().map(|it| gpuslice_memory { total: it.total, free: it.free }))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuslice_card_synchronize(card: u32) -> c_int {
+    attempt(|| Card::new(card)?.synchronize())
+}

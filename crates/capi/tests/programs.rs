@@ -1,0 +1,79 @@
+//! C programs, linked to the library that `cargo build` has made. Their sources are built in, so that the tests can be
+//! carried to a machine that has only a C compiler.
+
+#[allow(dead_code)]
+#[path = "../../gpuslice/tests/library/support.rs"]
+mod support;
+
+use std::fs;
+use std::process::Command;
+
+use support::Cards;
+
+const HEADER: &str = include_str!("../include/gpuslice.h");
+
+#[track_caller]
+fn succeed(command: &mut Command) {
+    let output = command.output().unwrap();
+    let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+    assert!(output.status.success(), "{command:?}: {}\n{out}{errors}", output.status);
+}
+
+fn run(source: &str, machines: impl IntoIterator<Item = Cards>) {
+    let (folder, library) = (tempfile::tempdir().unwrap(), support::gpuslice().with_file_name("libgpuslice.so"));
+    for (name, text) in [("gpuslice.h", HEADER), ("check.h", include_str!("c/check.h")), ("main.c", source)] {
+        fs::write(folder.path().join(name), text).unwrap();
+    }
+    succeed(Command::new("cc").current_dir(&folder).args(["-Wall", "-Werror", "-pthread", "main.c"]).arg(library));
+    for cards in machines {
+        let state = tempfile::tempdir().unwrap();
+        succeed(cards.command(state.path(), "timeout").args(["--signal=KILL", "100", "./a.out"]).current_dir(&folder));
+    }
+}
+
+#[test]
+fn any_card_pools_adaptors_and_the_current_resource() {
+    run(include_str!("c/resources.c"), Cards::all());
+}
+
+#[test]
+fn any_card_buffers_streams_and_events() {
+    run(include_str!("c/buffers.c"), [Cards::any()]);
+}
+
+#[test]
+fn any_card_residency_and_what_is_built_on_it() {
+    run(include_str!("c/residency.c"), Cards::all());
+}
+
+#[test]
+fn any_card_bad_arguments_are_errors() {
+    run(include_str!("c/bad_arguments.c"), [Cards::any()]);
+}
+
+#[test]
+fn any_card_a_process_exits_cleanly_with_a_pool_installed() {
+    run(include_str!("c/exit.c"), [Cards::any()]);
+}
+
+#[test]
+fn any_card_allocating_and_freeing_take_nothing_from_the_heap() {
+    run(include_str!("c/no_heap.c"), [Cards::any()]);
+}
+
+#[test]
+fn the_manuals_example_runs() {
+    let mut blocks = include_str!("../../../docs/c.md").split("```");
+    run(blocks.find_map(|block| block.strip_prefix("c\n")).unwrap(), [Cards::of("cuda")]);
+}
+
+#[test]
+fn the_header_is_current_and_plain_c_and_cpp() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR"));
+    let (path, config) = (root.join("include/gpuslice.h"), cbindgen::Config::from_root_or_default(root));
+    let bindings = cbindgen::Builder::new().with_config(config).with_src(root.join("src/lib.rs")).generate().unwrap();
+    assert!(!bindings.write_to_file(&path), "the header was out of date, and has been rewritten; commit it");
+    for language in [["-xc", "-std=c99"], ["-xc++", "-std=c++11"]] {
+        succeed(Command::new("cc").args(language).args(["-fsyntax-only", "-Wall", "-pedantic", "-Werror"]).arg(&path));
+    }
+}
