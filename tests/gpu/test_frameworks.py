@@ -51,7 +51,7 @@ def run_program(case, sliced):
 @pytest.fixture(scope="module")
 def runs(request):
     """They run side by side, because most of their time goes on imports."""
-    cases = [item.callspec.params["case"] for item in request.session.items if hasattr(item, "callspec")]
+    cases = [item.callspec.params["case"] for item in request.session.items if "case" in item.fixturenames]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         return {case: [pool.submit(run_program, case, sliced) for sliced in (False, True)] for case in cases}
 

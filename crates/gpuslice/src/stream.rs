@@ -62,6 +62,12 @@ impl StreamRef<'_> {
         // SAFETY: both exist.
         Ok(unsafe { event.card.device()?.order_after(self.raw, event.raw) }?)
     }
+
+    /// Has this stream wait for the work that `first` has been given so far.
+    pub fn follow(self, first: StreamRef<'_>, card: Card) -> Result {
+        let done = Event::new(card)?;
+        done.record(first).and_then(|()| self.wait_for(&done))
+    }
 }
 
 /// A stream of our own, which does not wait for the default stream. Its work goes on after it is dropped.

@@ -4,14 +4,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::{Mutex, RwLock};
 
-use super::{HugePinned, Pool, PoolSizes, Shared};
+use super::{Direct, HugePinned, Pool, PoolSizes, Resource, Shared};
 use crate::{Card, Error, Result};
 
 static CURRENT: RwLock<BTreeMap<u32, Shared>> = RwLock::new(BTreeMap::new());
 static DEFAULT_POOLS: Mutex<BTreeMap<u32, Arc<Pool>>> = Mutex::new(BTreeMap::new());
+static ARE_SHAREABLE: AtomicBool = AtomicBool::new(false);
 
 /// What [`set_current`] was last given for the card, or else its [`default_pool`].
 pub fn current(card: Card) -> Result<Shared> {
@@ -39,9 +42,24 @@ pub fn default_pool(card: Card) -> Result<Arc<Pool>> {
     if let Some(pool) = pools.get(&card.ordinal()) {
         return Ok(pool.clone());
     }
-    let pool = Pool::new(card, PoolSizes::default())?;
+    let pool = match ARE_SHAREABLE.load(Relaxed) {
+        true => Pool::over(Arc::new(Direct::device(card)), PoolSizes::default()),
+        false => Pool::new(card, PoolSizes::default()),
+    }?;
     pools.insert(card.ordinal(), pool.clone());
     Ok(pool)
+}
+
+/// Has the default pools hold plain allocations, which other processes can open by IPC handles. It starts no driver,
+/// and fails once a default pool maps pages.
+pub fn make_default_pools_shareable() -> Result {
+    let pools = DEFAULT_POOLS.lock();
+    if let Some((card, _)) = pools.iter().find(|(_, pool)| pool.upstream().is_none()) {
+        let late = format!("the default pool of card {card} maps pages already; ask for IPC before its first use");
+        return Err(Error::Invalid(late));
+    }
+    ARE_SHAREABLE.store(true, Relaxed);
+    Ok(())
 }
 
 /// A new pool of page-locked host memory, in huge pages where the kernel gives them.

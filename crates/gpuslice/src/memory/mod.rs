@@ -20,7 +20,7 @@ pub use adaptors::{
 };
 pub use callback::Callback;
 pub use containers::{Buffer, Scalar, Vector};
-pub use current::{current, default_pool, pinned_pool, reset_current, set_current};
+pub use current::{current, default_pool, make_default_pools_shareable, pinned_pool, reset_current, set_current};
 pub use direct::Direct;
 pub use driver_pool::{Async, AsyncOptions};
 pub use gpuslice_driver::device::Kind;

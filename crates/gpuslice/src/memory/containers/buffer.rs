@@ -4,7 +4,7 @@ use std::thread::{self, ThreadId};
 use gpuslice_driver::device::RawStream;
 
 use crate::memory::{ALIGNMENT, Shared};
-use crate::{Address, Card, Error, Event, Result, StreamRef, residency};
+use crate::{Address, Card, Error, Result, StreamRef, residency};
 
 /// Uninitialised bytes from a resource. It keeps that resource alive, does all its work on one stream, and is freed
 /// there when dropped.
@@ -66,7 +66,7 @@ impl<'s> Buffer<'s> {
     /// Moves to another stream, which is made to wait for the present one.
     pub fn set_stream(&mut self, stream: StreamRef<'s>) -> Result {
         self.wait_for_other_threads()?;
-        order(self.card(), self.stream, stream)?;
+        stream.follow(self.stream, self.card())?;
         self.stream = stream;
         self.note_thread(stream);
         Ok(())
@@ -182,15 +182,10 @@ impl<'s> Buffer<'s> {
             return Ok(());
         }
         self.wait_for_other_threads()?;
-        self.also_used_on.iter().try_for_each(|&other| order(self.card(), other, self.stream))?;
+        self.also_used_on.iter().try_for_each(|&other| self.stream.follow(other, self.card()))?;
         // SAFETY: this is the block as it was asked for, and the stream waits for each of its declared uses.
         unsafe { self.resource.deallocate(address, self.capacity, ALIGNMENT, self.stream) }
     }
-}
-
-fn order(card: Card, first: StreamRef<'_>, then: StreamRef<'_>) -> Result {
-    let done = Event::new(card)?;
-    done.record(first).and_then(|()| then.wait_for(&done))
 }
 
 impl Drop for Buffer<'_> {

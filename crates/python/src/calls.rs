@@ -1,0 +1,92 @@
+//! Calls from Python into the library and back: the GIL, errors and panics.
+
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use gpuslice::{Error, Result};
+use pyo3::exceptions::PyMemoryError;
+use pyo3::prelude::*;
+
+mod raised {
+    pyo3::import_exception!(gpuslice.errors, Error);
+    pyo3::import_exception!(gpuslice.errors, DriverError);
+    pyo3::import_exception!(gpuslice.errors, InstallError);
+    pyo3::import_exception!(gpuslice.errors, InvalidError);
+    pyo3::import_exception!(gpuslice.errors, NoCardError);
+    pyo3::import_exception!(gpuslice.errors, OutOfMemoryError);
+    pyo3::import_exception!(gpuslice.errors, UnsupportedError);
+}
+pub use raised::{InstallError, InvalidError};
+
+#[cold]
+fn exception(error: Error) -> PyErr {
+    let text = error.to_string();
+    match error {
+        Error::OutOfMemory { .. } => raised::OutOfMemoryError::new_err(text),
+        Error::NoCard(_) | Error::NoSuchCard { .. } => raised::NoCardError::new_err(text),
+        Error::Invalid(_) | Error::UnknownPointer { .. } => InvalidError::new_err(text),
+        Error::Unsupported { .. } => raised::UnsupportedError::new_err(text),
+        Error::Driver(_) => raised::DriverError::new_err(text),
+        // This also unwraps what a callback raised.
+        Error::Io(error) => error.into(),
+        _ => raised::Error::new_err(text),
+    }
+}
+
+/// Turns a panic into an error.
+#[inline]
+pub fn contained<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+        Err(std::io::Error::other(format!("a fault in gpuslice: {}", text.unwrap_or("unknown"))).into())
+    })
+}
+
+#[inline]
+pub fn without_gil<T: Send>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
+    py.detach(|| contained(call)).map_err(exception)
+}
+
+/// Runs a user's function for a request of `bytes`. Its `MemoryError` is one to the adaptors above it too.
+pub fn call_back<T>(bytes: usize, call: impl FnOnce(Python<'_>) -> PyResult<T>) -> Result<T> {
+    let outcome = Python::try_attach(|py| {
+        call(py).map_err(|error| match error.is_instance_of::<PyMemoryError>(py) {
+            true => Error::OutOfMemory { bytes, detail: format!("the callback raised {error}") },
+            false => Error::Io(error.into()),
+        })
+    });
+    outcome.unwrap_or(Err(Error::Closed("while Python is exiting")))
+}
+
+/// A value of the library in a Python object. It is dropped without the GIL.
+pub struct Held<T: Send>(ManuallyDrop<T>);
+
+impl<T: Send> Held<T> {
+    pub fn new(value: T) -> Self {
+        Self(ManuallyDrop::new(value))
+    }
+}
+
+impl<T: Send> Drop for Held<T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: the value is not used again.
+        let mut value = Some(unsafe { ManuallyDrop::take(&mut self.0) });
+        Python::try_attach(|py| py.detach(|| catch_unwind(AssertUnwindSafe(|| value = None))));
+    }
+}
+
+impl<T: Send> Deref for Held<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.0
+    }
+}
+
+impl<T: Send> DerefMut for Held<T> {
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.0
+    }
+}
