@@ -4,7 +4,7 @@
 //! last error. A card gets a context at the first call that needs one there.
 //!
 //! Two vendors allow less. CANN cannot take a thread's context away, so a thread that had no card keeps the first that
-//! it uses. ROCm 6 clears the last error in any call, and some must be the thread's own: [`Runtime::current`],
+//! it uses. ROCm 6 clears the last error in any call, and some must be the thread's own: a change of card by
 //! [`Device::make_current`], and those on [`RawStream::PER_THREAD`].
 
 use std::ffi::c_void;

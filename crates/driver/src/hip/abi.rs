@@ -176,6 +176,7 @@ macro_rules! hip_calls {
             hipEventDestroy(event: Handle);
             hipRuntimeGetVersion(version: *mut i32);
             hipGetDeviceCount(count: *mut i32);
+            hipGetStreamDeviceId(stream: Handle);
             hipGetLastError();
             hipPeekAtLastError();
             hipHostMalloc(pointer: *mut DevicePointer, bytes: usize, flags: u32);

@@ -41,13 +41,10 @@ impl HipCard {
     /// Gives the thread's device before.
     #[inline]
     fn select(&self) -> Outcome<Ordinal> {
-        let mut before = 0;
-        // SAFETY: the output is a live local.
-        unsafe {
-            checked!(self.hip.api, hipGetDevice(&mut before))?;
-            if before != self.ordinal {
-                checked!(self.hip.api, hipSetDevice(self.ordinal))?;
-            }
+        let before = self.hip.device().max(0);
+        if before != self.ordinal {
+            // SAFETY: HIP checks the number.
+            unsafe { checked!(self.hip.api, hipSetDevice(self.ordinal)) }?;
         }
         Ok(before)
     }

@@ -22,6 +22,13 @@ impl Hip {
         Self { risk, ..self }
     }
 
+    /// The thread's device, or -1 before its first call. Unlike `hipGetDevice`, this leaves the last error alone.
+    #[inline]
+    pub fn device(&self) -> Ordinal {
+        // SAFETY: the null stream exists. The result is no status.
+        unsafe { self.api.hipGetStreamDeviceId(NULL_STREAM) }
+    }
+
     #[inline]
     pub fn within<T>(&self, call: impl FnOnce(&Api) -> Outcome<T>) -> Outcome<T> {
         self.keeping_last_error(self.risk, || call(self.api))
@@ -92,7 +99,7 @@ impl Runtime for HipRuntime {
     }
 
     fn current(&self) -> Option<u32> {
-        within!(self.hip.at(Risk::OfThread), device = hipGetDevice(&mut device)).ok().map(i32::cast_unsigned)
+        self.hip.device().try_into().ok()
     }
 
     fn pointer(&self, address: Address) -> Outcome<Pointer> {

@@ -48,6 +48,14 @@ extern "C" fn hipGetLastError() -> Status {
     LAST_STATUS.replace(SUCCESS)
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn hipGetStreamDeviceId(stream: Handle) -> Ordinal {
+    if stream == NULL_STREAM {
+        return DEVICE.get();
+    }
+    ask(|call| call.stream(stream).map(|stream| call.engine.streams[&stream].device)).unwrap_or(-1)
+}
+
 fn start() -> Outcome {
     static DESCRIBED: AtomicBool = AtomicBool::new(false);
     if INITIALISED_BY.load(Relaxed) != std::process::id() {

@@ -3,17 +3,13 @@ use std::ffi::CStr;
 use gpuslice::{Event, Stream};
 
 use super::*;
+use crate::native;
 use crate::support::{Cards, MIB};
 
 /// Makes a call of CUDA's that the library has no need of.
 #[track_caller]
-fn cuda(name: &CStr, [a, b, c]: [usize; 3]) {
-    // SAFETY: each call here takes three words at most, which the test vouches for.
-    let status = unsafe {
-        let found = libc::dlsym(libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_NOW), name.as_ptr());
-        std::mem::transmute::<*mut libc::c_void, extern "C" fn(usize, usize, usize) -> i32>(found)(a, b, c)
-    };
-    assert_eq!(status, 0, "{name:?}");
+fn cuda(name: &CStr, words: [usize; 3]) {
+    assert_eq!(native::call(name, &words), 0, "{name:?}");
 }
 
 /// Captures in the strictest mode, and gives an executable graph.
