@@ -2,6 +2,8 @@
 
 import ctypes
 import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from numba import cuda
@@ -27,6 +29,14 @@ class Manager(cuda.GetIpcHandleMixin, cuda.HostOnlyCUDAMemoryManager):  # type: 
             size,
             finalizer=lambda: pending.add_item(wait_for_users, buffer, buffer.size),
         )
+
+    @contextmanager
+    def defer_cleanup(self) -> Iterator[None]:
+        try:
+            with super().defer_cleanup():
+                yield
+        finally:
+            self.deallocations.clear()
 
     def get_memory_info(self) -> Any:
         return cuda.MemoryInfo(*memory_info(self.card))

@@ -5,6 +5,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -71,3 +72,34 @@ def test_other_threads_run_while_a_call_waits(driver, waits):
     returned_at = time.monotonic()
     other.join()
     assert ran_at[0] < returned_at - 0.1
+
+
+def test_a_drop_gives_up_the_gil_when_the_pool_is_busy(driver):
+    kept, _freed = [Buffer(8)], Buffer(8).size
+    driver.keep_busy(SimpleNamespace(handle=0), 0.4)
+    ran_at = []
+    others = [threading.Thread(target=mr.default_pool().trim)]
+    others.append(threading.Timer(0.1, lambda: ran_at.append(time.monotonic())))
+    started_at = time.monotonic()
+    for other in others:
+        other.start()
+    time.sleep(0.05)
+    kept.clear()
+    for other in others:
+        other.join()
+    assert (ran_at[0] < started_at + 0.3, mr.default_pool().usage().live) == (True, 0)
+
+
+def test_a_hit_in_the_default_pool_keeps_the_gil():
+    Buffer(8)
+    may_run, order, interval = threading.Event(), [], sys.getswitchinterval()
+    other = threading.Thread(target=lambda: may_run.wait() and order.append("other"))
+    sys.setswitchinterval(10)
+    other.start()
+    may_run.set()
+    for _ in range(20_000):
+        Buffer(8)
+    order.append("own")
+    sys.setswitchinterval(interval)
+    other.join()
+    assert (order, mr.default_pool().usage().live) == (["own", "other"], 0)

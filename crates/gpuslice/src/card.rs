@@ -26,6 +26,15 @@ impl Card {
         Self::new(runtime::get()?.current().unwrap_or(0))
     }
 
+    /// That card, or else the thread's, if the runtime has started. It never waits.
+    #[inline]
+    pub fn at_once(ordinal: Option<u32>) -> Option<Self> {
+        let runtime = runtime::started()?;
+        let cards = runtime.devices();
+        let ordinal = ordinal.or_else(|| if cards.len() > 1 { runtime.current() } else { None });
+        cards.get(ordinal.unwrap_or(0) as usize).map(|device| Self(&**device))
+    }
+
     pub fn ordinal(self) -> u32 {
         self.0.ordinal()
     }

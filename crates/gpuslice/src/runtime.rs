@@ -26,6 +26,11 @@ pub fn get() -> Result<&'static dyn Runtime> {
 }
 
 #[inline]
+pub fn started() -> Option<&'static dyn Runtime> {
+    check_open().ok().and(RUNTIME.get()).map(|runtime| &**runtime)
+}
+
+#[inline]
 pub fn check_open() -> Result {
     match STATE.load(Relaxed) {
         OPEN => Ok(()),

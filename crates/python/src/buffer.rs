@@ -2,7 +2,7 @@
 
 use gpuslice::memory::{self, Kind, Shared};
 use gpuslice::residency::prefetch;
-use gpuslice::{Address, Result, StreamRef};
+use gpuslice::{Address, Card, Result, StreamRef};
 use pyo3::buffer::PyUntypedBuffer;
 use pyo3::exceptions::{PyAttributeError, PyBufferError};
 use pyo3::prelude::*;
@@ -40,7 +40,26 @@ pub struct Buffer {
     is_lent: bool,
 }
 
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        self.block.may_wait = self.block.has_unknown_users || !self.block.bytes.free_at_once();
+    }
+}
+
+/// Giving up the GIL twice would take longer than the pool does, and a whole time slice beside a busy thread.
 #[inline]
+fn at_once(
+    size: Size,
+    stream: &AnyStream,
+    resource: Option<&Resource>,
+    card: Option<u32>,
+) -> Option<memory::Buffer<'static>> {
+    let resource = resource.map(Resource::shared);
+    let size = size.in_bytes().filter(|_| stream.handle() == 0)?;
+    memory::Buffer::at_once(Card::at_once(card)?, resource, size)
+}
+
 fn source(resource: Option<&Resource>, card: Option<u32>, stream: &AnyStream) -> Result<Shared> {
     match resource {
         Some(named) => check_same(card, "the request", named.shared().card()).map(|()| named.shared().clone()),
@@ -109,6 +128,9 @@ impl Buffer {
         resource: Option<&Resource>,
         card: Option<u32>,
     ) -> PyResult<Self> {
+        if let Some(bytes) = at_once(size, &stream, resource, card) {
+            return Ok(Self::of(bytes, stream.owner));
+        }
         let bytes = without_gil(py, || {
             let source = source(resource, card, &stream)?;
             let card = source.card();

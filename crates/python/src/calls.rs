@@ -59,12 +59,15 @@ pub fn call_back<T>(bytes: usize, call: impl FnOnce(Python<'_>) -> PyResult<T>) 
     outcome.unwrap_or(Err(Error::Closed("while Python is exiting")))
 }
 
-/// A value of the library in a Python object. It is dropped without the GIL.
-pub struct Held<T: Send>(ManuallyDrop<T>);
+/// A value of the library in a Python object. It is dropped without the GIL, unless that cannot wait.
+pub struct Held<T: Send> {
+    value: ManuallyDrop<T>,
+    pub may_wait: bool,
+}
 
 impl<T: Send> Held<T> {
     pub fn new(value: T) -> Self {
-        Self(ManuallyDrop::new(value))
+        Self { value: ManuallyDrop::new(value), may_wait: true }
     }
 }
 
@@ -72,8 +75,10 @@ impl<T: Send> Drop for Held<T> {
     #[inline]
     fn drop(&mut self) {
         // SAFETY: the value is not used again.
-        let mut value = Some(unsafe { ManuallyDrop::take(&mut self.0) });
-        Python::try_attach(|py| py.detach(|| catch_unwind(AssertUnwindSafe(|| value = None))));
+        let mut value = Some(unsafe { ManuallyDrop::take(&mut self.value) });
+        if self.may_wait {
+            Python::try_attach(|py| py.detach(|| catch_unwind(AssertUnwindSafe(|| value = None))));
+        }
     }
 }
 
@@ -81,12 +86,12 @@ impl<T: Send> Deref for Held<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        &self.0
+        &self.value
     }
 }
 
 impl<T: Send> DerefMut for Held<T> {
     fn deref_mut(&mut self) -> &mut T {
-        &mut self.0
+        &mut self.value
     }
 }

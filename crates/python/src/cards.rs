@@ -29,6 +29,12 @@ impl Size {
         } as usize)
     }
 
+    /// `None` for a part of a card, which the driver must be asked for.
+    #[inline]
+    pub fn in_bytes(self) -> Option<usize> {
+        if let Quota::Bytes(bytes) = self.0 { Some(bytes as usize) } else { None }
+    }
+
     pub fn if_any(size: Option<Self>, card: Card) -> Result<Option<usize>> {
         size.map(|size| size.on(card)).transpose()
     }

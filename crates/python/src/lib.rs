@@ -1,6 +1,6 @@
 //! `gpuslice._native`: the library's types as Python's. python/gpuslice has the package around it, and its stubs.
 //!
-//! Every call of the library is made without the GIL, since it may wait for a stream whose callback needs that.
+//! A call that can wait is made without the GIL, since it may wait for a stream whose callback needs that.
 
 mod buffer;
 mod calls;

@@ -3,6 +3,7 @@ use std::thread::{self, ThreadId};
 
 use gpuslice_driver::device::RawStream;
 
+use crate::memory::current::as_default_pool;
 use crate::memory::{ALIGNMENT, Shared};
 use crate::{Address, Card, Error, Result, StreamRef, residency};
 
@@ -27,6 +28,30 @@ impl<'s> Buffer<'s> {
         let mut buffer = Self { resource, stream, address, len, capacity: len, also_used_on, threads };
         buffer.note_thread(stream);
         Ok(buffer)
+    }
+
+    /// A buffer on the default stream, from `resource` or else the card's current one, if that is the default pool and
+    /// can serve it without any wait. It is for a caller that would have to give up a lock to wait, like Python's GIL.
+    #[inline]
+    pub fn at_once(card: Card, resource: Option<&Shared>, len: usize) -> Option<Self> {
+        let pool = card.device().ok().and_then(|_| as_default_pool(card, resource))?;
+        let (address, stream) = (pool.allocate_at_once(len)?, StreamRef::DEFAULT);
+        let (also_used_on, threads) = Default::default();
+        Some(Self { resource: pool.clone(), stream, address, len, capacity: len, also_used_on, threads })
+    }
+
+    /// Empties the buffer if that takes no wait, and tells whether it did. Its drop then takes none either.
+    #[inline]
+    pub fn free_at_once(&mut self) -> bool {
+        let is_plain =
+            self.stream.raw() == RawStream::DEFAULT && self.also_used_on.is_empty() && self.threads.is_empty();
+        let pool = as_default_pool(self.card(), Some(&self.resource)).filter(|_| is_plain);
+        // SAFETY: the block's uses are on the default stream, or known to the pool.
+        let is_freed = pool.is_some_and(|pool| unsafe { pool.free_at_once(self.address) });
+        if is_freed {
+            (self.address, self.len, self.capacity) = (0, 0, 0);
+        }
+        is_freed
     }
 
     pub fn from_host(resource: Shared, bytes: &[u8], stream: StreamRef<'s>) -> Result<Self> {

@@ -79,6 +79,12 @@ impl Directory {
         Some(self.arenas.get(self.hint(key).load(Relaxed))?.lock()).filter(|arena| arena.key == key)
     }
 
+    /// Like [`Self::at_hand`], but `None` too if another thread has the arena.
+    #[inline]
+    pub fn idle(&self, key: Key) -> Option<MutexGuard<'_, Arena>> {
+        self.arenas.get(self.hint(key).load(Relaxed))?.try_lock().filter(|arena| arena.key == key)
+    }
+
     /// Makes the arena if need be. `key` is that of `stream`.
     pub fn open(&self, key: Key, card: Card, stream: StreamRef<'_>) -> Result<MutexGuard<'_, Arena>> {
         if let Some(arena) = self.at_hand(key) {

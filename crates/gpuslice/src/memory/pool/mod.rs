@@ -179,17 +179,48 @@ impl Pool {
             return Ok(0);
         }
         let key = key_of(self.card.device()?, stream)?;
-        let freed = self.directory.at_hand(key).and_then(|mut arena| {
-            let std::collections::hash_map::Entry::Occupied(entry) = arena.live.entry(address) else { return None };
-            let node = entry.get().node.filter(|_| bytes.is_none_or(|bytes| bytes == entry.get().bytes))?;
-            let bytes = entry.remove().bytes;
-            arena.heap.put(node.get());
-            arena.note_free(self.card, stream);
-            Some(bytes)
-        });
+        let freed = self.directory.at_hand(key).and_then(|mut arena| self.put(&mut arena, address, bytes, stream));
         let bytes = freed.map_or_else(|| self.free_slowly(address, bytes, key, stream), Ok)?;
         self.live.now.fetch_sub(bytes, Relaxed);
         Ok(bytes)
+    }
+
+    /// Frees a plain block of the arena's own `stream`, and gives its size.
+    #[inline]
+    fn put(
+        &self,
+        arena: &mut arena::Arena,
+        address: Address,
+        bytes: Option<usize>,
+        stream: StreamRef<'_>,
+    ) -> Option<usize> {
+        let std::collections::hash_map::Entry::Occupied(entry) = arena.live.entry(address) else { return None };
+        let node = entry.get().node.filter(|_| bytes.is_none_or(|bytes| bytes == entry.get().bytes))?;
+        let bytes = entry.remove().bytes;
+        arena.heap.put(node.get());
+        arena.note_free(self.card, stream);
+        Some(bytes)
+    }
+
+    /// A block for the default stream, if that takes no call of the driver and no wait for a lock.
+    #[inline]
+    pub(crate) fn allocate_at_once(&self, bytes: usize) -> Option<Address> {
+        let size = (1..=heap::MOST).contains(&(bytes as u64)).then(|| bytes.next_multiple_of(ALIGNMENT) as u64)?;
+        let mut arena = self.directory.idle(arena::Key::DEFAULT)?;
+        let address = arena.heap.take(size).map(|node| arena.admit(node, bytes))?;
+        self.live.note_peak(self.live.now.fetch_add(bytes, Relaxed) + bytes);
+        Some(address)
+    }
+
+    /// Frees a block on the default stream, on the same terms.
+    ///
+    /// # Safety
+    /// As for [`Self::free`].
+    #[inline]
+    pub(crate) unsafe fn free_at_once(&self, address: Address) -> bool {
+        let arena = self.directory.idle(arena::Key::DEFAULT);
+        let freed = arena.and_then(|mut arena| self.put(&mut arena, address, None, StreamRef::DEFAULT));
+        freed.map(|bytes| self.live.now.fetch_sub(bytes, Relaxed)).is_some()
     }
 
     /// Says that `stream` uses the block too. After its free, it is not reused until that stream has done all that it
