@@ -13,7 +13,7 @@ from gpuslice import mr
 
 
 def pytest_sessionstart():
-    if os.environ.get("GPUSLICE_SIM_VENDOR") != "cuda":
+    if "GPUSLICE_SIM_VENDOR" not in os.environ:
         pytest.exit(f"These tests need two simulated cards. {__doc__}", 2)
 
 

@@ -1,5 +1,6 @@
 import copy
 import ctypes
+import os
 import pickle
 
 import numpy
@@ -154,3 +155,13 @@ def test_only_managed_memory_is_prefetched(program):
             print(error)
     """
     assert "cuMemPrefetchAsync_v2" in program(text, GPUSLICE_SIM_FAULTS="cuMemPrefetchAsync_v2=999")
+
+
+def test_a_buffer_on_any_vendor():
+    buffer = Buffer.from_host(b"abc", Stream(1))
+    assert (buffer.tobytes(), residency(buffer).card, mr.default_pool(1).usage().live) == (b"abc", 1, 3)
+    if (vendor := os.environ["GPUSLICE_SIM_VENDOR"]) == "cann":
+        with pytest.raises(BufferError, match="no device type"):
+            buffer.__dlpack__()
+    else:
+        assert buffer.__dlpack_device__() == ({"cuda": 2, "hip": 10}[vendor], 1)
