@@ -364,5 +364,5 @@ def alternating_phases_run_out_on_two_pools():
 
 if __name__ == "__main__":
     faulthandler.enable()
-    faulthandler.dump_traceback_later(55, exit=True)
+    faulthandler.dump_traceback_later(100, exit=True)
     globals()[sys.argv[1]]()

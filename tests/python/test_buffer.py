@@ -3,10 +3,9 @@ import ctypes
 import os
 import pickle
 
+import gpuslice
 import numpy
 import pytest
-
-import gpuslice
 from gpuslice import Buffer, Stream, StreamPool, mr, residency
 
 

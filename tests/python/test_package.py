@@ -7,9 +7,8 @@ import time
 from pathlib import Path
 from types import SimpleNamespace
 
-import pytest
-
 import gpuslice
+import pytest
 from gpuslice import Buffer, Stream, mr
 
 

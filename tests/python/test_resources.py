@@ -1,6 +1,5 @@
-import pytest
-
 import gpuslice
+import pytest
 from gpuslice import Buffer, mr, residency
 
 MIB = 1 << 20

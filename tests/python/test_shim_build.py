@@ -3,7 +3,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-
 from gpuslice import InstallError
 from gpuslice.torch import _build
 
