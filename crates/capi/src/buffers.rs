@@ -74,12 +74,10 @@ pub unsafe extern "C" fn gpuslice_buffer_copy_from_host(
     from: *const c_void,
     bytes: usize,
 ) -> c_int {
-    // SAFETY: the C caller vouches for the range.
     attempt(|| {
-        BUFFERS
-            .get(buffer)?
-            .lock()
-            .copy_from_host(offset, unsafe { array(from.cast(), bytes, "host memory")?.as_ref() })
+        // SAFETY: the C caller vouches for the range.
+        let from = unsafe { array(from.cast(), bytes, "host memory")?.as_ref() };
+        BUFFERS.get(buffer)?.lock().copy_from_host(offset, from)
     })
 }
 
@@ -91,9 +89,10 @@ pub unsafe extern "C" fn gpuslice_buffer_copy_to_host(
     to: *mut c_void,
     bytes: usize,
 ) -> c_int {
-    // SAFETY: the C caller vouches for the range.
     attempt(|| {
-        BUFFERS.get(buffer)?.lock().copy_to_host(offset, unsafe { array(to.cast(), bytes, "host memory")?.as_mut() })
+        // SAFETY: the C caller vouches for the range.
+        let to = unsafe { array(to.cast(), bytes, "host memory")?.as_mut() };
+        BUFFERS.get(buffer)?.lock().copy_to_host(offset, to)
     })
 }
 

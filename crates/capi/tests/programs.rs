@@ -24,7 +24,9 @@ fn run(source: &str, machines: impl IntoIterator<Item = Cards>) {
     for (name, text) in [("gpuslice.h", HEADER), ("check.h", include_str!("c/check.h")), ("main.c", source)] {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    succeed(Command::new("cc").current_dir(&folder).args(["-Wall", "-Werror", "-pthread", "main.c"]).arg(library));
+    let mut compiler = Command::new("cc");
+    compiler.current_dir(&folder).args(["-Wall", "-Werror", "-pthread", "main.c", &format!("-DLIBRARY={library:?}")]);
+    succeed(compiler.args(["-ldl", "-Wl,--as-needed"]).arg(library));
     for cards in machines {
         let state = tempfile::tempdir().unwrap();
         succeed(cards.command(state.path(), "timeout").args(["--signal=KILL", "100", "./a.out"]).current_dir(&folder));
@@ -59,6 +61,11 @@ fn any_card_a_process_exits_cleanly_with_a_pool_installed() {
 #[test]
 fn any_card_allocating_and_freeing_take_nothing_from_the_heap() {
     run(include_str!("c/no_heap.c"), [Cards::any()]);
+}
+
+#[test]
+fn the_library_stays_loaded_once_closed() {
+    run(include_str!("c/unload.c"), [Cards::of("cuda")]);
 }
 
 #[test]

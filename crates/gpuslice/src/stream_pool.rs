@@ -12,10 +12,12 @@ pub struct StreamPool {
 
 impl StreamPool {
     pub const DEFAULT_SIZE: usize = 16;
+    /// Far above what a card runs at once. A size past it is a slip, which would exhaust memory.
+    const LARGEST: usize = 1 << 16;
 
     pub fn new(card: Card, size: usize) -> Result<Self> {
-        if size == 0 {
-            return Err(Error::Invalid("a stream pool needs at least one stream".into()));
+        if !(1..=Self::LARGEST).contains(&size) {
+            return Err(Error::Invalid(format!("a stream pool has 1 to {} streams, not {size}", Self::LARGEST)));
         }
         Ok(Self { streams: (0..size).map(|_| Stream::new(card)).collect::<Result<_>>()?, turn: AtomicUsize::new(0) })
     }

@@ -7,7 +7,7 @@ use gpuslice::{Card, Error, StreamRef};
 use parking_lot::Mutex;
 
 use crate::contract::free;
-use crate::support::{Cards, GIB, MIB, on_each};
+use crate::support::{Cards, GIB, MIB, gpuslice, on_each};
 
 const STREAM: StreamRef = StreamRef::DEFAULT;
 
@@ -85,6 +85,32 @@ fn any_card_the_log_is_in_rmms_format() {
         });
         let [allocated, freed] = ["allocate", "free"].map(|action| format!("{action},{at:#x},1000,{on:#x}"));
         assert_eq!(events.collect::<Vec<_>>(), [&allocated, &freed, "allocate failure,(nil),1073741824,0"]);
+    });
+}
+
+#[test]
+fn a_log_of_threads_that_share_blocks_can_be_replayed() {
+    Cards::of("cuda").run(|| {
+        let (file, under) = (tempfile::NamedTempFile::new().unwrap(), pool());
+        let giver = under.clone();
+        // A slow return gives other threads time to take the block that is freed.
+        let free_slowly = move |address, bytes, _: StreamRef| {
+            free(&*under, address, bytes).inspect(|()| std::thread::sleep(std::time::Duration::from_micros(200)))
+        };
+        // SAFETY: the blocks are those of a pool of this card.
+        let slow = unsafe {
+            Callback::new(
+                giver.card(),
+                Kind::Device,
+                move |bytes, on| giver.allocate(bytes, ALIGNMENT, on),
+                free_slowly,
+            )
+        };
+        let logged = Arc::new(Logging::to_file(Arc::new(slow), file.path()).unwrap());
+        let work = || (0..25).for_each(|_| drop(buffer(&logged, 100)));
+        std::thread::scope(|threads| (0..4).for_each(|_| drop(threads.spawn(work))));
+        let replay = std::process::Command::new(gpuslice()).arg("replay").arg(file.path()).output().unwrap();
+        assert!(replay.status.success() && replay.stdout.starts_with(b"operations: 200, never freed: 0"), "{replay:?}");
     });
 }
 

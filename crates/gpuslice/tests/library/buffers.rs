@@ -88,6 +88,8 @@ fn buffers_of_two_cards_go_home_and_leave_the_current_card() {
             let _current = card.make_current().unwrap();
             let buffers = resources.each_ref().map(|it| Buffer::from_host(it.clone(), &[1; 100], STREAM).unwrap());
             assert_eq!(resources.each_ref().map(|it| it.outstanding_bytes()), [100, 100]);
+            let homes = buffers.each_ref().map(|it| gpuslice::residency(it.address()).unwrap().card.map(Card::ordinal));
+            assert_eq!(homes, [Some(0), Some(1)]);
             drop(buffers);
             assert_eq!(resources.each_ref().map(|it| default_pool(it.card()).unwrap().usage().live), [0, 0]);
             assert_eq!(Card::current().unwrap(), card);
@@ -99,7 +101,7 @@ fn buffers_of_two_cards_go_home_and_leave_the_current_card() {
 fn any_card_a_stream_pool_lends_its_streams_in_turn() {
     Cards::any().run(|| {
         let card = Card::new(0).unwrap();
-        assert!(StreamPool::new(card, 0).is_err());
+        assert!([0, usize::MAX].iter().all(|&size| matches!(StreamPool::new(card, size), Err(Error::Invalid(_)))));
         let streams = StreamPool::new(card, 2).unwrap();
         let [first, second, third] = [(); 3].map(|()| streams.next().raw());
         assert!(first != second && third == first && streams.get(3).raw() == second);

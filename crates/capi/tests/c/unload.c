@@ -1,0 +1,3 @@
+#include <dlfcn.h>
+
+int main(void) { return dlclose(dlopen(LIBRARY, RTLD_NOW)) || !dlopen(LIBRARY, RTLD_NOW | RTLD_NOLOAD); }
