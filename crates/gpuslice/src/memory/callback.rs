@@ -30,7 +30,8 @@ impl Callback {
     }
 }
 
-impl Resource for Callback {
+// SAFETY: Whoever made it has promised the same of its functions.
+unsafe impl Resource for Callback {
     fn card(&self) -> Card {
         self.card
     }

@@ -24,7 +24,8 @@ impl Direct {
     }
 }
 
-impl Resource for Direct {
+// SAFETY: Every block is an allocation of its own from the driver.
+unsafe impl Resource for Direct {
     fn card(&self) -> Card {
         self.card
     }

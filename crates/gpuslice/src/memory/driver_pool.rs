@@ -56,7 +56,8 @@ impl Async {
     }
 }
 
-impl Resource for Async {
+// SAFETY: Every block is the driver's own stream-ordered allocation.
+unsafe impl Resource for Async {
     fn card(&self) -> Card {
         self.card
     }

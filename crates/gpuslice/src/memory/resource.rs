@@ -10,7 +10,11 @@ pub const ALIGNMENT: usize = 256;
 pub type Shared = Arc<dyn Resource>;
 
 /// Where memory comes from. A request for 0 bytes gives the address 0, holds nothing, and may be freed or not.
-pub trait Resource: Any + Send + Sync {
+///
+/// # Safety
+/// Safe code writes to the blocks. Each must be memory of this kind and card, of the size and alignment asked for, that
+/// nothing else uses, in the order of the stream, from its allocation to its free.
+pub unsafe trait Resource: Any + Send + Sync {
     fn card(&self) -> Card;
     fn kind(&self) -> Kind;
 

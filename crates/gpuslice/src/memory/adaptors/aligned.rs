@@ -20,7 +20,8 @@ impl Aligned {
     }
 }
 
-impl Resource for Aligned {
+// SAFETY: Every block lies inside one of the upstream's, which is held until it is freed.
+unsafe impl Resource for Aligned {
     as_upstream!(but record_use);
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {

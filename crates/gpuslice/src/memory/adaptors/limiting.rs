@@ -44,7 +44,8 @@ impl Limiting {
     }
 }
 
-impl Resource for Limiting {
+// SAFETY: Every block is the upstream's, passed on whole.
+unsafe impl Resource for Limiting {
     as_upstream!();
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {

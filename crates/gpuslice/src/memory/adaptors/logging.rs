@@ -70,7 +70,8 @@ fn time_of_day() -> String {
     format!("{:02}:{:02}:{:02}.{:06}", local.tm_hour, local.tm_min, local.tm_sec, now.subsec_micros())
 }
 
-impl Resource for Logging {
+// SAFETY: Every block is the upstream's, passed on whole.
+unsafe impl Resource for Logging {
     as_upstream!();
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {

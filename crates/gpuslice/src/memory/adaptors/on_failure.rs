@@ -14,7 +14,8 @@ impl OnFailure {
     }
 }
 
-impl Resource for OnFailure {
+// SAFETY: Every block is the upstream's, passed on whole.
+unsafe impl Resource for OnFailure {
     as_upstream!();
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {

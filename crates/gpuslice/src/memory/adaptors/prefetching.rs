@@ -12,7 +12,8 @@ impl Prefetching {
     }
 }
 
-impl Resource for Prefetching {
+// SAFETY: Every block is the upstream's, passed on whole.
+unsafe impl Resource for Prefetching {
     as_upstream!();
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {

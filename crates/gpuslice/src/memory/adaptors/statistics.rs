@@ -84,7 +84,8 @@ impl Statistics {
     }
 }
 
-impl Resource for Statistics {
+// SAFETY: Every block is the upstream's, passed on whole.
+unsafe impl Resource for Statistics {
     as_upstream!();
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {

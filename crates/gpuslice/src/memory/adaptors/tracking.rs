@@ -56,7 +56,8 @@ impl Tracking {
     }
 }
 
-impl Resource for Tracking {
+// SAFETY: Every block is the upstream's, passed on whole.
+unsafe impl Resource for Tracking {
     as_upstream!();
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {

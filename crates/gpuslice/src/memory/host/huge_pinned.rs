@@ -15,7 +15,8 @@ impl HugePinned {
     }
 }
 
-impl Resource for HugePinned {
+// SAFETY: Every block is a mapping of its own, registered until it is freed.
+unsafe impl Resource for HugePinned {
     fn card(&self) -> Card {
         self.0.card
     }

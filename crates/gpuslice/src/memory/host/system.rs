@@ -26,7 +26,8 @@ impl System {
     }
 }
 
-impl Resource for System {
+// SAFETY: Every block is host memory of its own.
+unsafe impl Resource for System {
     fn card(&self) -> Card {
         self.pages.card
     }

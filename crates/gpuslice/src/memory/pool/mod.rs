@@ -245,7 +245,8 @@ impl Pool {
     }
 }
 
-impl Resource for Pool {
+// SAFETY: Live blocks never overlap, and a freed one reaches another stream only once that waits for its last use.
+unsafe impl Resource for Pool {
     fn card(&self) -> Card {
         self.card
     }
