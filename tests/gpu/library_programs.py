@@ -179,6 +179,8 @@ def torch_graph_with_a_fork():
         main.wait_stream(side)
         result = forked * 2
         del forked
+        with raises(torch.OutOfMemoryError, "CUDA out of memory"):
+            torch.empty(200 * GIB, dtype=torch.uint8, device="cuda")
     # The graph's generator has a few words beside the source.
     same(usage().live // MIB, source.nbytes // MIB)
     later = []
@@ -297,6 +299,9 @@ def exchange():
 def cupy_and_numba():
     import cupy
     import numpy
+
+    # numba-cuda still names an alias that NumPy 2.5 has removed.
+    numpy.row_stack = numpy.vstack
     from numba import cuda
 
     for framework in (gpuslice.cupy, gpuslice.numba) * 2:

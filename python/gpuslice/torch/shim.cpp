@@ -270,7 +270,10 @@ class Shim final : public Forwarding {
     try {
       address = native->raw_alloc_with_stream(bytes, stream);
     } catch (const c10::OutOfMemoryError&) {
-      trim(card);
+      // Not may_be_capturing(): a private pool outside a capture must still get the pool's free memory.
+      cudaStreamCaptureStatus capture;
+      C10_CUDA_CHECK(cudaStreamIsCapturing(stream, &capture));
+      if (capture == cudaStreamCaptureStatusNone) trim(card);
       try {
         address = native->raw_alloc_with_stream(bytes, stream);
       } catch (const c10::OutOfMemoryError&) {
