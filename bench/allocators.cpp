@@ -80,15 +80,16 @@ template <class Take, class Give> void row(const char* name, int replacements, T
   printf("\n"), fflush(stdout);
 }
 
-void gpuslice_row(const char* name, size_t initial) {
+template <bool LASTING> void gpuslice_row(const char* name, size_t initial) {
+  auto mark = [](void* stream) { return LASTING ? gpuslice_lasting(stream) : stream; };
   gpuslice_resource* pool;
   CHECK(gpuslice_pool_create(0, initial, 0, &pool));
   auto take = [&](size_t bytes, cudaStream_t stream) {
     void* address;
-    CHECK(gpuslice_allocate(pool, bytes, stream, &address));
+    CHECK(gpuslice_allocate(pool, bytes, mark(stream), &address));
     return address;
   };
-  row(name, 200000, take, [&](Block block, cudaStream_t stream) { CHECK(gpuslice_deallocate(pool, block.address, block.bytes, stream)); });
+  row(name, 200000, take, [&](Block block, cudaStream_t stream) { CHECK(gpuslice_deallocate(pool, block.address, block.bytes, mark(stream))); });
   gpuslice_resource_release(pool);
 }
 
@@ -119,8 +120,16 @@ void residency_rows() {
 
 int main() {
   printf("\n| ns for an allocation or a free | 100 live | 10,000 live | 100,000 live | 8 threads |\n| --- | --- | --- | --- | --- |\n");
-  gpuslice_row("gpuslice, 12 GiB at first", RESERVE);
-  gpuslice_row("gpuslice, empty at first", 0);
+  gpuslice_row<false>("gpuslice, 12 GiB at first", RESERVE);
+  gpuslice_row<false>("gpuslice, empty at first", 0);
+  gpuslice_row<true>("gpuslice, 12 GiB, lasting streams", RESERVE);
+  auto ask = [](size_t, cudaStream_t stream) -> void* {
+    cudaStreamCaptureStatus status;
+    unsigned long long id;
+    CHECK(cudaStreamIsCapturing(stream, &status) || cudaStreamGetId(stream, &id));
+    return nullptr;
+  };
+  row("only asking for a stream's capture and id", 200000, ask, [&](Block, cudaStream_t stream) { ask(0, stream); });
 #ifdef WITH_RMM
   rmm_row<rmm::mr::pool_memory_resource>("RMM pool");
   rmm_row<rmm::mr::arena_memory_resource>("RMM arena");

@@ -57,13 +57,13 @@ def decoding() -> Step:
     """One request, with a cache that grows by each token."""
     model, sizes = language_model(4).eval(), random.Random(0)
 
-    @torch.inference_mode()
     def step() -> None:
         tokens = torch.randint(32000, (sizes.randint(8, 64), sizes.randint(64, 1024)), device="cuda")
-        cache = None
-        for _ in range(8):
-            output = model(tokens, past_key_values=cache, logits_to_keep=1)
-            tokens, cache = output.logits.argmax(-1), output.past_key_values
+        cache: object = None
+        with torch.inference_mode():
+            for _ in range(8):
+                output = model(tokens, past_key_values=cache, logits_to_keep=1)
+                tokens, cache = output.logits.argmax(-1), output.past_key_values
 
     return step
 
@@ -93,6 +93,8 @@ def main() -> None:
         gpuslice.torch.install()
     elif options.allocator == "expandable":
         os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"
+    # cuDNN's attention compiles a kernel for each new length, which would be most of a step.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     if options.trace:
         torch.cuda.memory._record_memory_history(context=None)
     step, laps = WORKLOADS[options.workload](), []
