@@ -118,6 +118,17 @@ void residency_rows() {
   }
 }
 
+void pinned_row() {
+  constexpr size_t BYTES = 2048 * MIB;
+  gpuslice_resource* pool;
+  void *pooled, *plain;
+  CHECK(gpuslice_pinned_pool_create(0, 0, 0, &pool));
+  double ours = nanoseconds([&] { CHECK(gpuslice_allocate(pool, BYTES, nullptr, &pooled)); });
+  double theirs = nanoseconds([&] { CHECK(cudaMallocHost(&plain, BYTES)); });
+  printf("\n| new pinned memory, GB/s | the pinned pool | `cudaMallocHost` |\n| --- | --- | --- |\n");
+  printf("| 2 GiB | %.1f | %.1f |\n", BYTES / ours, BYTES / theirs);
+}
+
 int main() {
   printf("\n| ns for an allocation or a free | 100 live | 10,000 live | 100,000 live | 8 threads |\n| --- | --- | --- | --- | --- |\n");
   gpuslice_row<false>("gpuslice, 12 GiB at first", RESERVE);
@@ -149,4 +160,5 @@ int main() {
   row("PyTorch caching", 20000, caching::raw_alloc_with_stream, [](Block block, cudaStream_t) { caching::raw_delete(block.address); });
 #endif
   residency_rows();
+  pinned_row();
 }

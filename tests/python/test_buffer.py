@@ -49,7 +49,7 @@ def test_bytes_come_back_by_every_route():
         (lambda: Buffer.from_host(numpy.zeros(8)[::2]), BufferError, "contiguous"),
         (lambda: Buffer(4).__dlpack__(dl_device=(1, 0)), BufferError, r"\(2, 0\), not \(1, 0\)"),
         (lambda: residency("text"), TypeError, "no address"),
-        (lambda: StreamPool(0), ValueError, "at least one"),
+        (lambda: StreamPool(0), ValueError, "1 to 65536 streams, not 0"),
     ],
 )
 def test_bad_input_names_the_cause(call, error, words):

@@ -31,6 +31,22 @@ fn any_card_huge_pinned_memory_is_advised_registered_and_given_back() {
     });
 }
 
+/// The simulator pins without touching, so only the library's threads can have brought the pages in.
+#[test]
+fn a_large_pinned_block_is_cleared_by_several_threads() {
+    Cards::of("cuda").run(|| {
+        let buffer = Buffer::new(Arc::new(HugePinned::new(card())), 70 * MIB, STREAM).unwrap();
+        let mut resident = vec![0u8; 70 * MIB / 4096];
+        // SAFETY: the range is mapped, and no page is smaller than 4096 bytes.
+        let page = unsafe {
+            assert_eq!(libc::mincore(buffer.address() as *mut _, 70 * MIB, resident.as_mut_ptr()), 0);
+            libc::sysconf(libc::_SC_PAGESIZE) as usize
+        };
+        let has_cores = std::thread::available_parallelism().unwrap().get() > 1;
+        assert_eq!(resident.iter().filter(|&&it| it & 1 == 1).count() * page, if has_cores { 70 * MIB } else { 0 });
+    });
+}
+
 #[test]
 fn pages_that_cannot_be_pinned_are_given_back() {
     Cards::of("cuda").faults("cuMemHostRegister_v2=2").run(|| {

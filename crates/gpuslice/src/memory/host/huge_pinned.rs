@@ -1,8 +1,13 @@
+use std::thread;
+
 use super::pages::HostPages;
 use crate::memory::{Kind, Resource};
 use crate::{Address, Card, Error, Result, StreamRef};
 
 const HUGE_PAGE: usize = 2 << 20;
+/// Less than this is not worth a thread.
+const LEAST_PART: usize = 16 << 20;
+const MOST_THREADS: usize = 16;
 
 /// Pinned host memory, mapped for all cards, in huge pages where the kernel gives them. Those are much faster to pin.
 ///
@@ -13,6 +18,24 @@ impl HugePinned {
     pub fn new(card: Card) -> Self {
         Self(HostPages::new(card, HUGE_PAGE))
     }
+}
+
+/// The kernel clears new pages far more slowly than the driver pins them, so several threads have that done first.
+/// Whatever they leave, pinning does.
+fn populate(start: Address, size: usize) {
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(size / LEAST_PART);
+    if threads < 2 {
+        return;
+    }
+    let part = size.div_ceil(threads).next_multiple_of(HUGE_PAGE);
+    thread::scope(|scope| {
+        for offset in (0..size).step_by(part) {
+            let (at, bytes) = (start as usize + offset, part.min(size - offset));
+            // SAFETY: this advice changes no memory's contents.
+            let fault_in = move || unsafe { libc::madvise(at as *mut _, bytes, libc::MADV_POPULATE_WRITE) };
+            let _ = thread::Builder::new().spawn_scoped(scope, fault_in);
+        }
+    });
 }
 
 // SAFETY: Every block is a mapping of its own, registered until it is freed.
@@ -30,6 +53,7 @@ unsafe impl Resource for HugePinned {
             // SAFETY: the pages are ours. A kernel that refuses the advice gives small ones.
             let registered = unsafe {
                 libc::madvise(start as *mut _, size, libc::MADV_HUGEPAGE);
+                populate(start, size);
                 device.register(start, size)
             };
             registered.map_err(|error| match error {
