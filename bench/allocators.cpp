@@ -134,13 +134,6 @@ int main() {
   gpuslice_row<false>("gpuslice, 12 GiB at first", RESERVE);
   gpuslice_row<false>("gpuslice, empty at first", 0);
   gpuslice_row<true>("gpuslice, 12 GiB, lasting streams", RESERVE);
-  auto ask = [](size_t, cudaStream_t stream) -> void* {
-    cudaStreamCaptureStatus status;
-    unsigned long long id;
-    CHECK(cudaStreamIsCapturing(stream, &status) || cudaStreamGetId(stream, &id));
-    return nullptr;
-  };
-  row("only asking for a stream's capture and id", 200000, ask, [&](Block, cudaStream_t stream) { ask(0, stream); });
 #ifdef WITH_RMM
   rmm_row<rmm::mr::pool_memory_resource>("RMM pool");
   rmm_row<rmm::mr::arena_memory_resource>("RMM arena");
