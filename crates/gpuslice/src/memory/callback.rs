@@ -1,5 +1,4 @@
 use super::live::LiveBlocks;
-use super::resource::{check_alignment, check_size};
 use super::{ALIGNMENT, Kind, Resource};
 use crate::{Address, Card, Error, Result, StreamRef};
 
@@ -41,18 +40,14 @@ unsafe impl Resource for Callback {
     }
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {
-        check_alignment(alignment, ALIGNMENT)?;
-        if check_size(bytes)? == 0 {
-            return Ok(0);
-        }
-        match (self.allocate)(bytes, stream)? {
+        self.live.allocate(bytes, alignment, || match (self.allocate)(bytes, stream)? {
             0 => Err(Error::OutOfMemory { bytes, detail: "the callback gave a null pointer".into() }),
-            address if address.is_multiple_of(ALIGNMENT as u64) => Ok(self.live.add(address, bytes, ())),
+            address if address.is_multiple_of(ALIGNMENT as u64) => Ok(address),
             address => {
                 (self.free)(address, bytes, stream)?;
                 Err(Error::Invalid(format!("the callback gave {address:#x}, which is not aligned to {ALIGNMENT}")))
             }
-        }
+        })
     }
 
     unsafe fn deallocate(&self, address: Address, bytes: usize, _: usize, stream: StreamRef<'_>) -> Result {

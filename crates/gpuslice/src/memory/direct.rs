@@ -1,6 +1,5 @@
 use super::live::LiveBlocks;
-use super::resource::{check_alignment, check_size};
-use super::{ALIGNMENT, Kind, Resource};
+use super::{Kind, Resource};
 use crate::{Address, Card, Result, StreamRef};
 
 /// Takes each block from the driver, and gives it back at once. A free waits for its stream.
@@ -35,13 +34,9 @@ unsafe impl Resource for Direct {
     }
 
     fn allocate(&self, bytes: usize, alignment: usize, _: StreamRef<'_>) -> Result<Address> {
-        check_alignment(alignment, ALIGNMENT)?;
-        if check_size(bytes)? == 0 {
-            return Ok(0);
-        }
-        let allocate = |device: &dyn gpuslice_driver::device::Device| device.allocate(self.kind, bytes);
-        let address = self.card.beside_captures(|device| allocate(device).map_err(self.card.explain(bytes)))?;
-        Ok(self.live.add(address, bytes, ()))
+        self.live.allocate(bytes, alignment, || {
+            self.card.beside_captures(|device| device.allocate(self.kind, bytes).map_err(self.card.explain(bytes)))
+        })
     }
 
     unsafe fn deallocate(&self, address: Address, bytes: usize, _: usize, stream: StreamRef<'_>) -> Result {

@@ -1,7 +1,6 @@
 use gpuslice_driver::device::{PoolOptions, RawPool};
 
 use super::live::LiveBlocks;
-use super::resource::{check_alignment, check_size};
 use super::{ALIGNMENT, Kind, Resource};
 use crate::{Address, Card, Error, Result, StreamRef};
 
@@ -67,13 +66,11 @@ unsafe impl Resource for Async {
     }
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {
-        check_alignment(alignment, ALIGNMENT)?;
-        if check_size(bytes)? == 0 {
-            return Ok(0);
-        }
-        // SAFETY: the pool and the stream exist.
-        let allocated = unsafe { self.card.device()?.allocate_in_order(self.pool, bytes, stream.raw()) };
-        Ok(self.live.add(allocated.map_err(self.card.explain(bytes))?, bytes, ()))
+        self.live.allocate(bytes, alignment, || {
+            // SAFETY: the pool and the stream exist.
+            let allocated = unsafe { self.card.device()?.allocate_in_order(self.pool, bytes, stream.raw()) };
+            allocated.map_err(self.card.explain(bytes))
+        })
     }
 
     unsafe fn deallocate(&self, address: Address, bytes: usize, _: usize, stream: StreamRef<'_>) -> Result {

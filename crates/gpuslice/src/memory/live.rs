@@ -5,11 +5,29 @@ use std::collections::hash_map::Entry;
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::ALIGNMENT;
+use super::resource::{check_alignment, check_size};
 use crate::{Address, Error, Result};
 
 /// Each block has its size, and a note of the resource's own.
 #[derive(Default)]
 pub(crate) struct LiveBlocks<Note = ()>(Mutex<FxHashMap<Address, (usize, Note)>>);
+
+impl LiveBlocks {
+    /// Checks a request, and runs `allocate` unless it is for nothing.
+    pub fn allocate(
+        &self,
+        bytes: usize,
+        alignment: usize,
+        allocate: impl FnOnce() -> Result<Address>,
+    ) -> Result<Address> {
+        check_alignment(alignment, ALIGNMENT)?;
+        if check_size(bytes)? == 0 {
+            return Ok(0);
+        }
+        Ok(self.add(allocate()?, bytes, ()))
+    }
+}
 
 impl<Note: Clone> LiveBlocks<Note> {
     /// Gives the address back. The empty block is not kept.

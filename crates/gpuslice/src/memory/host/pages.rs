@@ -4,9 +4,7 @@ use std::ops::Range;
 
 use gpuslice_driver::device::Device;
 
-use crate::memory::ALIGNMENT;
 use crate::memory::live::LiveBlocks;
-use crate::memory::resource::{check_alignment, check_size};
 use crate::{Address, Card, Error, Result, StreamRef};
 
 pub struct HostPages {
@@ -32,18 +30,16 @@ impl HostPages {
         alignment: usize,
         prepare: impl FnOnce(&dyn Device, Address, usize) -> Result,
     ) -> Result<Address> {
-        check_alignment(alignment, ALIGNMENT)?;
-        if check_size(bytes)? == 0 {
-            return Ok(0);
-        }
-        let size = bytes.next_multiple_of(self.page_size);
-        let refused =
-            |why| Error::OutOfMemory { bytes, detail: format!("the kernel refused that much host memory: {why}") };
-        let start = map(size, self.page_size).map_err(refused)?;
-        let prepared = self.card.beside_captures(|device| prepare(device, start, size));
-        // SAFETY: nobody else has seen the pages.
-        prepared.inspect_err(|_| unsafe { unmap(start..start + size as u64) })?;
-        Ok(self.live.add(start, bytes, ()))
+        self.live.allocate(bytes, alignment, || {
+            let size = bytes.next_multiple_of(self.page_size);
+            let refused =
+                |why| Error::OutOfMemory { bytes, detail: format!("the kernel refused that much host memory: {why}") };
+            let start = map(size, self.page_size).map_err(refused)?;
+            let prepared = self.card.beside_captures(|device| prepare(device, start, size));
+            // SAFETY: nobody else has seen the pages.
+            prepared.inspect_err(|_| unsafe { unmap(start..start + size as u64) })?;
+            Ok(start)
+        })
     }
 
     /// # Safety
