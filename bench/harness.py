@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).parent
+# The steps that a training program makes before it lets the next one go on.
+TURN = 10
 
 
 @dataclass(frozen=True)

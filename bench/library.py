@@ -10,7 +10,7 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import HERE, Program, heading, row
+from harness import HERE, TURN, Program, heading, row
 
 MIB = 1 << 20
 WORKLOADS = ["resnet", "transformer", "decoding"]
@@ -65,11 +65,15 @@ def training(steps: int) -> None:
     programs = {(workload, allocator): start(workload, allocator) for workload in WORKLOADS for allocator in ALLOCATORS}
     for program in programs.values():
         program.hear()
-    heading("workload", "allocator", "step", "peak live", "waste")
+    for _ in range(steps // TURN):
+        for program in programs.values():
+            program.say("go")
+            program.hear()
+    heading("workload", "allocator", "step, first half", "second half", "peak live", "waste")
     for (workload, allocator), program in programs.items():
-        program.say("go")
-        step, live, reserved = json.loads(program.hear()).values()
-        row(workload, allocator, f"{step * 1e3:.1f} ms", f"{live // MIB} MiB", f"{(reserved - live) // MIB} MiB")
+        *halves, live, reserved = json.loads(program.hear())
+        times = (f"{step * 1e3:.1f} ms" for step in halves)
+        row(workload, allocator, *times, f"{live // MIB} MiB", f"{(reserved - live) // MIB} MiB")
         program.end()
 
 
@@ -77,12 +81,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help="any of calls, buffers, training (default: all)")
     parser.add_argument("--library", type=Path, default=HERE.parent / "dist/libgpuslice.so")
-    parser.add_argument("--steps", type=int, default=100)
+    parser.add_argument("--steps", type=int, default=120, help=f"a multiple of {TURN}")
     options = parser.parse_args()
     sections: dict[str, Callable[[], None]] = {
         "calls": lambda: calls(options.library),
         "buffers": buffers,
-        "training": lambda: training(options.steps),
+        "training": lambda: training(options.steps // TURN * TURN),
     }
     if unknown := set(options.sections) - set(sections):
         parser.error(f"no such section: {', '.join(unknown)}")

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from harness import TURN
 
 Step = Callable[[], object]
 
@@ -99,19 +100,22 @@ def main() -> None:
         torch.cuda.memory._record_memory_history(context=None)
     step, laps = WORKLOADS[options.workload](), []
     step()
-    # Others are started beside it, and each is timed alone.
+    # Others are started beside it. They take turns, so that a drift of the machine is the same for all.
     print("ready", flush=True)
-    input()
-    for _ in range(options.steps):
+    for lap in range(options.steps):
+        if lap % TURN == 0:
+            input()
         start = time.perf_counter()
         step()
         torch.cuda.synchronize()
         laps.append(time.perf_counter() - start)
+        if lap % TURN == TURN - 1:
+            print("rests", flush=True)
     if options.trace:
         write_trace(options.trace)
     live = torch.cuda.memory_stats()["requested_bytes.all.peak"]
-    figures = {"step": statistics.fmean(laps), "live": live, "reserved": torch.cuda.max_memory_reserved()}
-    print(json.dumps(figures), flush=True)
+    figures = [statistics.fmean(half) for half in [laps[: len(laps) // 2], laps[len(laps) // 2 :]]]
+    print(json.dumps([*figures, live, torch.cuda.max_memory_reserved()]), flush=True)
 
 
 if __name__ == "__main__":

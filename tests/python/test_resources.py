@@ -39,7 +39,8 @@ def test_a_pool_keeps_to_its_sizes():
     pool.deallocate(ptr := pool.allocate("200MiB"), "200MiB")
     with pytest.raises(ValueError, match=f"{ptr:#x}.*freed already"):
         pool.deallocate(ptr, "200MiB")
-    assert pool.trim() >= pool.usage().peak_live == 200 * MIB
+    assert "the default stream: 0B live in 0 blocks" in pool.dump()
+    assert pool.trim() == pool.usage().peak_reserved >= 200 * MIB
     pool.reset_peaks()
     assert pool.usage().peak_reserved == 0
 

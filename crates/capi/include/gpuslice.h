@@ -73,7 +73,6 @@ typedef struct gpuslice_memory {
 // In bytes. Live blocks count by the sizes that were asked for; reserved is all that the pool holds.
 typedef struct gpuslice_usage {
   size_t live;
-  size_t peak_live;
   size_t reserved;
   size_t peak_reserved;
 } gpuslice_usage;
@@ -101,6 +100,10 @@ typedef struct gpuslice_async_options {
   size_t release_threshold;
   // Whether the pool can be exported to another process, as a file descriptor.
   bool exportable;
+  // Whether it can be exported as a fabric handle.
+  bool fabric;
+  // Whether the card's decompression engine can use its memory.
+  bool decompression;
   bool managed;
 } gpuslice_async_options;
 
@@ -208,6 +211,11 @@ int gpuslice_card_current(uint32_t *out);
 int gpuslice_card_memory(uint32_t card, struct gpuslice_memory *out);
 
 int gpuslice_card_synchronize(uint32_t card);
+
+// Makes this the calling thread's card, until the matching gpuslice_card_pop.
+int gpuslice_card_push(uint32_t card);
+
+int gpuslice_card_pop(void);
 
 // A pool of device memory. Here and below, a maximum of 0 is none.
 int gpuslice_pool_create(uint32_t card, size_t initial, size_t maximum, struct gpuslice_resource **out);

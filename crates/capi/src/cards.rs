@@ -1,6 +1,7 @@
+use std::cell::RefCell;
 use std::ffi::c_int;
 
-use gpuslice::Card;
+use gpuslice::{Card, CurrentCard, Error};
 
 use crate::status::{attempt, give};
 
@@ -31,4 +32,18 @@ pub extern "C" fn gpuslice_card_memory(card: u32, out: Option<&mut gpuslice_memo
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuslice_card_synchronize(card: u32) -> c_int {
     attempt(|| Card::new(card)?.synchronize())
+}
+
+thread_local!(static PUSHED: RefCell<Vec<CurrentCard>> = const { RefCell::new(Vec::new()) });
+
+/// Makes this the calling thread's card, until the matching gpuslice_card_pop.
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuslice_card_push(card: u32) -> c_int {
+    attempt(|| Card::new(card)?.make_current().map(|current| PUSHED.with_borrow_mut(|pushed| pushed.push(current))))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn gpuslice_card_pop() -> c_int {
+    let unmatched = || Error::Invalid("this thread has pushed no card".into());
+    attempt(|| PUSHED.with_borrow_mut(Vec::pop).map(drop).ok_or_else(unmatched))
 }

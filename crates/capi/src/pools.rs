@@ -12,7 +12,6 @@ use crate::streams::borrowed;
 #[derive(Default)]
 pub struct gpuslice_usage {
     live: usize,
-    peak_live: usize,
     reserved: usize,
     peak_reserved: usize,
 }
@@ -80,8 +79,8 @@ pub extern "C" fn gpuslice_pool_trim(pool: *mut gpuslice_resource) -> c_int {
 #[unsafe(no_mangle)]
 pub extern "C" fn gpuslice_pool_usage(pool: *mut gpuslice_resource, out: Option<&mut gpuslice_usage>) -> c_int {
     give(out, || {
-        let Usage { live, peak_live, reserved, peak_reserved } = exactly::<Pool>(pool)?.usage();
-        Ok(gpuslice_usage { live, peak_live, reserved, peak_reserved })
+        let Usage { live, reserved, peak_reserved } = exactly::<Pool>(pool)?.usage();
+        Ok(gpuslice_usage { live, reserved, peak_reserved })
     })
 }
 

@@ -192,6 +192,10 @@ pub struct gpuslice_async_options {
     release_threshold: usize,
     /// Whether the pool can be exported to another process, as a file descriptor.
     exportable: bool,
+    /// Whether it can be exported as a fabric handle.
+    fabric: bool,
+    /// Whether the card's decompression engine can use its memory.
+    decompression: bool,
     managed: bool,
 }
 
@@ -202,9 +206,18 @@ pub extern "C" fn gpuslice_async_create(
     options: Option<&gpuslice_async_options>,
     out: Option<&mut *mut gpuslice_resource>,
 ) -> c_int {
-    let options = options.map(|&gpuslice_async_options { initial, release_threshold, exportable, managed }| {
-        AsyncOptions { initial, release_threshold: Some(release_threshold), exportable, managed }
-    });
+    let options = options.map(
+        |&gpuslice_async_options { initial, release_threshold, exportable, fabric, decompression, managed }| {
+            AsyncOptions {
+                initial,
+                release_threshold: Some(release_threshold),
+                exportable,
+                fabric,
+                decompression,
+                managed,
+            }
+        },
+    );
     give(out, || handle(Async::new(Card::new(card)?, options.unwrap_or_default())?))
 }
 

@@ -10,8 +10,6 @@ use std::process::Command;
 
 use support::Cards;
 
-const HEADER: &str = include_str!("../include/gpuslice.h");
-
 #[track_caller]
 fn succeed(command: &mut Command) {
     let output = command.output().unwrap();
@@ -20,13 +18,23 @@ fn succeed(command: &mut Command) {
 }
 
 fn run(source: &str, machines: impl IntoIterator<Item = Cards>) {
+    run_with(&["cc", "-Wall", "-Werror", "-pthread", "-Wl,--as-needed"], "main.c", source, machines);
+}
+
+fn run_with(compiler: &[&str], main: &str, source: &str, machines: impl IntoIterator<Item = Cards>) {
     let (folder, library) = (tempfile::tempdir().unwrap(), support::gpuslice().with_file_name("libgpuslice.so"));
-    for (name, text) in [("gpuslice.h", HEADER), ("check.h", include_str!("c/check.h")), ("main.c", source)] {
+    let headers = [
+        ("gpuslice.h", include_str!("../include/gpuslice.h")),
+        ("gpuslice.hpp", include_str!("../include/gpuslice.hpp")),
+        ("gpuslice_thrust.hpp", include_str!("../include/gpuslice_thrust.hpp")),
+        ("check.h", include_str!("c/check.h")),
+    ];
+    for (name, text) in headers.into_iter().chain([(main, source)]) {
         fs::write(folder.path().join(name), text).unwrap();
     }
-    let mut compiler = Command::new("cc");
-    compiler.current_dir(&folder).args(["-Wall", "-Werror", "-pthread", "main.c", &format!("-DLIBRARY={library:?}")]);
-    succeed(compiler.args(["-ldl", "-Wl,--as-needed"]).arg(library));
+    let mut command = Command::new(compiler[0]);
+    command.current_dir(&folder).args(&compiler[1..]).args([main, &format!("-DLIBRARY={library:?}")]);
+    succeed(command.args(["-ldl", "-Xlinker"]).arg(library));
     for cards in machines {
         let state = tempfile::tempdir().unwrap();
         succeed(cards.command(state.path(), "timeout").args(["--signal=KILL", "100", "./a.out"]).current_dir(&folder));
@@ -61,6 +69,17 @@ fn any_card_a_process_exits_cleanly_with_a_pool_installed() {
 #[test]
 fn any_card_allocating_and_freeing_take_nothing_from_the_heap() {
     run(include_str!("c/no_heap.c"), [Cards::any()]);
+}
+
+#[test]
+fn any_card_cpp_containers_and_the_standard_allocator() {
+    run_with(&["c++", "-std=c++17", "-Wall", "-Werror"], "main.cpp", include_str!("c/containers.cpp"), [Cards::any()]);
+}
+
+#[test]
+#[ignore = "needs nvcc and a real card"]
+fn any_card_thrust_draws_on_a_resource() {
+    run_with(&["nvcc", "-std=c++17", "-arch=native"], "main.cu", include_str!("c/thrust.cu"), [Cards::any()]);
 }
 
 #[test]

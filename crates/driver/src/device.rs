@@ -56,10 +56,12 @@ pub struct Pointer {
     pub kind: Kind,
     /// The card that it was made for.
     pub card: Option<u32>,
+    /// Whether the same question showed that a card can use it. If not, [`Runtime::device_address`] may still.
+    pub is_mapped: bool,
 }
 
 impl Pointer {
-    pub(crate) const PAGEABLE: Self = Self { kind: Kind::Pageable, card: None };
+    pub(crate) const PAGEABLE: Self = Self { kind: Kind::Pageable, card: None, is_mapped: false };
 }
 
 /// How a card reaches pageable memory.
@@ -95,6 +97,10 @@ pub struct PoolOptions {
     pub managed: bool,
     /// Whether it can be exported to another process.
     pub exportable: bool,
+    /// Whether it can be exported to another machine of an NVLink domain.
+    pub fabric: bool,
+    /// Whether the card's decompression engine can use its memory.
+    pub decompression: bool,
 }
 
 /// A vendor's runtime, started.

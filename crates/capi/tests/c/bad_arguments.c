@@ -37,5 +37,5 @@ int main(void) {
 
   pthread_t thread;
   CHECK(!pthread_create(&thread, NULL, fail_elsewhere, NULL) && !pthread_join(thread, NULL));
-  CHECK(strstr(gpuslice_last_error(), "card 99") && usage(pool).peak_live == 0);
+  CHECK(strstr(gpuslice_last_error(), "card 99") && usage(pool).peak_reserved == 0);
 }

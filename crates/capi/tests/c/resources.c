@@ -18,9 +18,9 @@ static void pools(void) {
   OK(gpuslice_allocate(pool, 9 * MIB, NULL, &block));
   OK(gpuslice_pool_free(pool, block, NULL));
   OK(gpuslice_pool_trim(pool));
-  CHECK(usage(pool).reserved == 0 && usage(pool).peak_live == 9 * MIB);
+  CHECK(usage(pool).reserved == 0 && usage(pool).peak_reserved >= 9 * MIB);
   OK(gpuslice_pool_reset_peaks(pool));
-  CHECK(usage(pool).peak_live == 0);
+  CHECK(usage(pool).peak_reserved == 0);
   OK(gpuslice_resource_release(pool));
 
   gpuslice_kind kind;

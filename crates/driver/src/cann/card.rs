@@ -150,8 +150,8 @@ impl Device for CannCard {
     }
 
     fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool> {
-        if options.managed || options.exportable {
-            return Err(Error::Unsupported("a stream-ordered pool that is managed or exportable"));
+        if options.managed || options.exportable || options.fabric || options.decompression {
+            return Err(Error::Unsupported("a stream-ordered pool of any but plain memory"));
         }
         let properties = PoolProperties { side: SIDE_DEVICE, device: self.ordinal, ..Default::default() };
         let pool = within!(self.refusable(), pool = rtMemPoolCreate(&mut pool, &properties))?;

@@ -90,9 +90,9 @@ impl Runtime for CannRuntime {
         }
         let found: PointerAttributes = within!(self.cann, found = rtsPointerGetAttributes(address, &mut found))?;
         Ok(match found.location {
-            location::DEVICE => Pointer { kind: Kind::Device, card: Some(found.device) },
-            location::MANAGED => Pointer { kind: Kind::Managed, card: Some(found.device) },
-            location::HOST | location::HOST_NUMA => Pointer { kind: Kind::Pinned, card: None },
+            location::DEVICE => Pointer { kind: Kind::Device, card: Some(found.device), is_mapped: true },
+            location::MANAGED => Pointer { kind: Kind::Managed, card: Some(found.device), is_mapped: true },
+            location::HOST | location::HOST_NUMA => Pointer { kind: Kind::Pinned, card: None, is_mapped: false },
             _ => Pointer::PAGEABLE,
         })
     }

@@ -18,6 +18,7 @@ pub const NOT_READY: Status = 600;
 pub const ILLEGAL_ADDRESS: Status = 700;
 pub const ALREADY_REGISTERED: Status = 712;
 pub const NOT_REGISTERED: Status = 713;
+pub const NOT_PERMITTED: Status = 800;
 pub const NOT_SUPPORTED: Status = 801;
 pub const CAPTURE_UNSUPPORTED: Status = 900;
 pub const CAPTURE_INVALIDATED: Status = 901;
@@ -50,6 +51,8 @@ pub const ATTRIBUTE_PAGEABLE_ACCESS: i32 = 88;
 pub const ATTRIBUTE_CONCURRENT_MANAGED: i32 = 89;
 pub const ATTRIBUTE_HOST_PAGE_TABLES: i32 = 100;
 pub const ATTRIBUTE_VIRTUAL_MEMORY: i32 = 102;
+pub const ATTRIBUTE_FABRIC_HANDLES: i32 = 128;
+pub const ATTRIBUTE_DECOMPRESSION: i32 = 136;
 pub const POINTER_CONTEXT: i32 = 1;
 pub const POINTER_MEMORY_TYPE: i32 = 2;
 pub const POINTER_ON_DEVICE: i32 = 3;
@@ -58,6 +61,8 @@ pub const MEMORY_TYPE_HOST: u32 = 1;
 pub const MEMORY_TYPE_DEVICE: u32 = 2;
 pub const HOST_PORTABLE_AND_MAPPED: u32 = 3;
 pub const HANDLE_DESCRIPTOR: i32 = 1;
+pub const HANDLE_FABRIC: i32 = 8;
+pub const USAGE_DECOMPRESSION: u64 = 2;
 pub const POOL_RELEASE_THRESHOLD: i32 = 4;
 pub const GRANULARITY_RECOMMENDED: i32 = 1;
 pub const READ_WRITE: i32 = 3;
@@ -84,9 +89,13 @@ pub struct AllocationProperties {
 
 /// Either of them whole, with all other fields zero.
 #[repr(C)]
+#[derive(Clone, Copy)]
 pub struct FullProperties {
     pub first: AllocationProperties,
-    pub rest: [u64; 9],
+    unused: [u64; 2],
+    /// Of a pool.
+    pub usage: u64,
+    reserved: [u64; 6],
 }
 
 /// `CUmemAccessDesc`.
@@ -109,7 +118,7 @@ impl Location {
 impl FullProperties {
     pub fn on(card: Ordinal, kind: i32, handle_types: i32) -> Self {
         let first = AllocationProperties { kind, handle_types, location: Location::of(Place::Card, card) };
-        Self { first, rest: [0; 9] }
+        Self { first, unused: [0; 2], usage: 0, reserved: [0; 6] }
     }
 }
 

@@ -132,8 +132,24 @@ impl Device for CudaCard {
 
     fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool> {
         let kind = if options.managed { ALLOCATION_MANAGED } else { ALLOCATION_PINNED };
-        let properties = FullProperties::on(self.ordinal, kind, if options.exportable { HANDLE_DESCRIPTOR } else { 0 });
-        let pool = within!(self, pool = cuMemPoolCreate(&mut pool, &properties))?;
+        let needs = [
+            (options.fabric, ATTRIBUTE_FABRIC_HANDLES, "a fabric handle, on this card,"),
+            (options.decompression, ATTRIBUTE_DECOMPRESSION, "hardware decompression, on this card,"),
+        ];
+        // An older driver refuses the question.
+        if let Some((.., what)) = needs.iter().find(|it| it.0 && !self.attribute(it.1).unwrap_or(false)) {
+            return Err(Error::Unsupported(what));
+        }
+        let handle_types =
+            HANDLE_DESCRIPTOR * i32::from(options.exportable) + HANDLE_FABRIC * i32::from(options.fabric);
+        let mut properties = FullProperties::on(self.ordinal, kind, handle_types);
+        properties.usage = USAGE_DECOMPRESSION * u64::from(options.decompression);
+        let pool = within!(self, pool = cuMemPoolCreate(&mut pool, &properties)).map_err(|error| match error {
+            Error::Call { status: NOT_PERMITTED | NOT_SUPPORTED, .. } if options.fabric => {
+                Error::Unsupported("a fabric handle, without access to an IMEX channel,")
+            }
+            other => other,
+        })?;
         let threshold = (&raw const options.release_threshold).cast();
         within!(self, cuMemPoolSetAttribute(pool, POOL_RELEASE_THRESHOLD, threshold))
             .inspect_err(|_| drop(within!(self, cuMemPoolDestroy(pool))))

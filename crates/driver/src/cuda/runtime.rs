@@ -54,18 +54,23 @@ impl Runtime for CudaRuntime {
 
     #[inline]
     fn pointer(&self, address: Address) -> Result<Pointer, Error> {
-        const NAMES: [i32; 3] = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_ORDINAL];
-        let (mut kind, mut managed, mut card) = (0u32, 0u32, -1i32);
-        let values = [(&raw mut kind).cast(), (&raw mut managed).cast(), (&raw mut card).cast()];
+        const NAMES: [i32; 4] = [POINTER_MEMORY_TYPE, POINTER_IS_MANAGED, POINTER_ORDINAL, POINTER_ON_DEVICE];
+        let (mut kind, mut managed, mut card, mut on_device) = (0u32, 0u32, -1i32, 0u64);
+        let values =
+            [(&raw mut kind).cast(), (&raw mut managed).cast(), (&raw mut card).cast(), (&raw mut on_device).cast()];
         // SAFETY: each value is a live local of its attribute's type. This form of the call takes any address.
-        unsafe { checked!(self.api, cuPointerGetAttributes(3, NAMES.as_ptr(), values.as_ptr(), address)) }?;
+        let ask = |count| unsafe {
+            checked!(self.api, cuPointerGetAttributes(count, NAMES.as_ptr(), values.as_ptr(), address))
+        };
+        // The last needs the thread to have a context.
+        ask(4).or_else(|_| ask(3))?;
         let kind = match kind {
             _ if managed != 0 => Kind::Managed,
             MEMORY_TYPE_HOST => Kind::Pinned,
             MEMORY_TYPE_DEVICE => Kind::Device,
             _ => return Ok(Pointer::PAGEABLE),
         };
-        Ok(Pointer { kind, card: card.try_into().ok() })
+        Ok(Pointer { kind, card: card.try_into().ok(), is_mapped: on_device != 0 })
     }
 
     /// The driver answers for the thread's context. A thread with none borrows the one that pinned the memory.

@@ -130,8 +130,8 @@ impl Device for HipCard {
     }
 
     fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool> {
-        if options.managed {
-            return Err(Error::Unsupported("a stream-ordered pool of managed memory"));
+        if options.managed || options.fabric || options.decompression {
+            return Err(Error::Unsupported("a stream-ordered pool of managed, fabric or decompression memory"));
         }
         let handle_types = if options.exportable { HANDLE_DESCRIPTOR } else { 0 };
         let properties = FullProperties::on(self.ordinal, ALLOCATION_PINNED, handle_types);

@@ -110,7 +110,7 @@ impl Runtime for HipRuntime {
             MEMORY_DEVICE | MEMORY_ARRAY => Kind::Device,
             _ => return Ok(Pointer::PAGEABLE),
         };
-        Ok(Pointer { kind, card: found.device.try_into().ok() })
+        Ok(Pointer { kind, card: found.device.try_into().ok(), is_mapped: found.device_pointer != 0 })
     }
 
     fn device_address(&self, host: Address) -> Outcome<Option<Address>> {

@@ -12,6 +12,10 @@ pub struct AsyncOptions {
     pub release_threshold: Option<usize>,
     /// Whether the pool can be exported to another process, as a file descriptor.
     pub exportable: bool,
+    /// Whether it can be exported as a fabric handle.
+    pub fabric: bool,
+    /// Whether the card's decompression engine can use its memory.
+    pub decompression: bool,
     pub managed: bool,
 }
 
@@ -26,9 +30,9 @@ pub struct Async {
 
 impl Async {
     pub fn new(card: Card, options: AsyncOptions) -> Result<Self> {
-        let AsyncOptions { initial, release_threshold, exportable, managed } = options;
+        let AsyncOptions { initial, release_threshold, exportable, fabric, decompression, managed } = options;
         let release_threshold = release_threshold.map_or(u64::MAX, |bytes| bytes as u64);
-        let options = PoolOptions { release_threshold, managed, exportable };
+        let options = PoolOptions { release_threshold, managed, exportable, fabric, decompression };
         let pool = card.beside_captures(|device| Ok(device.new_pool(options)?))?;
         let kind = if managed { Kind::Managed } else { Kind::Device };
         let made = Self { card, kind, pool, is_owned: true, live: LiveBlocks::default() };

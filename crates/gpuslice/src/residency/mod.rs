@@ -41,7 +41,7 @@ pub fn residency(address: Address) -> Result<Residency> {
 fn ask_driver(address: Address) -> Result<Residency> {
     let found = runtime::get()?.pointer(address)?;
     let (kind, card) = (found.kind, found.card.map(Card::new).transpose()?);
-    let on_device = device_address(address, kind, None)?.is_some();
+    let on_device = kind == Kind::Pinned && found.is_mapped || device_address(address, kind, None)?.is_some();
     Ok(Residency { kind, card, on_host: kind != Kind::Device, on_device })
 }
 

@@ -13,7 +13,6 @@ use crate::cards::{Size, check_same, chosen};
 #[derive(Debug)]
 pub struct Usage {
     live: usize,
-    peak_live: usize,
     reserved: usize,
     peak_reserved: usize,
 }
@@ -51,8 +50,13 @@ impl Pool {
     }
 
     fn usage(&self, py: Python<'_>) -> PyResult<Usage> {
-        let memory::Usage { live, peak_live, reserved, peak_reserved } = without_gil(py, || Ok(self.0.usage()))?;
-        Ok(Usage { live, peak_live, reserved, peak_reserved })
+        let memory::Usage { live, reserved, peak_reserved } = without_gil(py, || Ok(self.0.usage()))?;
+        Ok(Usage { live, reserved, peak_reserved })
+    }
+
+    /// Where the pool's memory is, a line for each stream.
+    fn dump(&self, py: Python<'_>) -> PyResult<String> {
+        without_gil(py, || Ok(self.0.dump()))
     }
 
     fn reset_peaks(&self, py: Python<'_>) {

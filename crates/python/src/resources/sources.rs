@@ -37,19 +37,28 @@ class! {
 #[pymethods]
 impl Async {
     #[new]
-    #[pyo3(signature = (*, initial=Size::bytes(0), release_threshold=None, exportable=false, managed=false, card=None))]
+    #[pyo3(signature = (
+        *, initial=Size::bytes(0), release_threshold=None, exportable=false, fabric=false, decompression=false,
+        managed=false, card=None
+    ))]
+    #[allow(clippy::too_many_arguments)]
     fn new(
         py: Python<'_>,
         initial: Size,
         release_threshold: Option<Size>,
         exportable: bool,
+        fabric: bool,
+        decompression: bool,
         managed: bool,
         card: Option<u32>,
     ) -> PyResult<PyClassInitializer<Self>> {
         Self::make(py, || {
             let card = chosen(card)?;
             let (initial, release_threshold) = (initial.on(card)?, Size::if_any(release_threshold, card)?);
-            memory::Async::new(card, AsyncOptions { initial, release_threshold, exportable, managed })
+            memory::Async::new(
+                card,
+                AsyncOptions { initial, release_threshold, exportable, fabric, decompression, managed },
+            )
         })
     }
 

@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::allowance::Allowance;
 use super::heap::{Heap, NodeId};
+use crate::memory::ALIGNMENT;
 use crate::{Address, Card, Event, Result, StreamRef};
 
 /// What tells a stream from all others.
@@ -64,6 +65,7 @@ pub struct Arena {
     pub key: Key,
     pub heap: Heap,
     pub live: FxHashMap<Address, Block>,
+    pub live_bytes: usize,
     pub intricacies: FxHashMap<Address, Intricacy>,
     /// Those that wait only for events, from the oldest.
     pub waiting: VecDeque<Waiting>,
@@ -84,6 +86,7 @@ impl Default for Arena {
             key: Key::Vacant,
             heap: Heap::default(),
             live: FxHashMap::default(),
+            live_bytes: 0,
             intricacies: FxHashMap::default(),
             waiting: VecDeque::new(),
             waiting_for_graphs: Vec::new(),
@@ -100,9 +103,19 @@ impl Default for Arena {
 
 impl Arena {
     #[inline]
+    pub fn take(&mut self, bytes: usize) -> Option<Address> {
+        self.heap.take(bytes.next_multiple_of(ALIGNMENT) as u64).map(|node| self.admit(node, bytes))
+    }
+
+    #[inline]
     pub fn admit(&mut self, node: NodeId, bytes: usize) -> Address {
-        let address = self.heap.range(node).start;
-        self.live.insert(address, Block { bytes, node: node.try_into().ok() });
+        self.list(self.heap.range(node).start, Block { bytes, node: node.try_into().ok() })
+    }
+
+    #[inline]
+    pub fn list(&mut self, address: Address, block: Block) -> Address {
+        self.live_bytes += block.bytes;
+        self.live.insert(address, block);
         address
     }
 

@@ -6,6 +6,7 @@
 mod allowance;
 mod arena;
 mod chunks;
+mod debug;
 mod directory;
 mod heap;
 mod pages;
@@ -42,7 +43,6 @@ pub struct PoolSizes {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
     pub live: usize,
-    pub peak_live: usize,
     pub reserved: usize,
     pub peak_reserved: usize,
 }
@@ -52,28 +52,11 @@ enum Backing {
     Chunks(Chunks),
 }
 
-/// A cache line of its own, so that the pool's other fields stay shared among the cores.
-#[derive(Default)]
-#[repr(align(128))]
-struct Gauge {
-    now: AtomicUsize,
-    peak: AtomicUsize,
-}
-
-impl Gauge {
-    #[inline]
-    fn note_peak(&self, now: usize) {
-        if now > self.peak.load(Relaxed) {
-            self.peak.fetch_max(now, Relaxed);
-        }
-    }
-}
-
 pub struct Pool {
     card: Card,
     directory: Directory,
-    live: Gauge,
-    reserved: Gauge,
+    reserved: AtomicUsize,
+    peak_reserved: AtomicUsize,
     maximum: AtomicU64,
     /// Free memory whose uses are all over.
     clean: Mutex<Heap>,
@@ -104,12 +87,12 @@ impl Pool {
         if let Some(maximum) = maximum.filter(|&maximum| maximum < initial) {
             return Err(Error::Invalid(format!("a pool's initial size, {initial}, is above its maximum, {maximum}")));
         }
-        let (directory, live, reserved, clean, spare_events, rearranging) = Default::default();
+        let (directory, reserved, peak_reserved, clean, spare_events, rearranging) = Default::default();
         let pool = Arc::new(Self {
             card,
             directory,
-            live,
             reserved,
+            peak_reserved,
             maximum: 0.into(),
             clean,
             spare_events,
@@ -138,14 +121,15 @@ impl Pool {
         }
     }
 
+    /// Each arena counts its own live bytes, so that threads share no counter. [`Statistics`](super::Statistics) gives
+    /// their peak.
     pub fn usage(&self) -> Usage {
-        let [live, peak_live, reserved, peak_reserved] =
-            [&self.live.now, &self.live.peak, &self.reserved.now, &self.reserved.peak].map(|it| it.load(Relaxed));
-        Usage { live, peak_live, reserved, peak_reserved }
+        let live = self.directory.each().map(|arena| arena.live_bytes).sum();
+        Usage { live, reserved: self.reserved.load(Relaxed), peak_reserved: self.peak_reserved.load(Relaxed) }
     }
 
     pub fn reset_peaks(&self) {
-        [&self.live, &self.reserved].into_iter().for_each(|it| it.peak.store(it.now.load(Relaxed), Relaxed));
+        self.peak_reserved.store(self.reserved.load(Relaxed), Relaxed);
     }
 
     /// Lets kernels of another card use the pool's memory. Over an upstream, peer access is the program's to enable.
@@ -180,9 +164,7 @@ impl Pool {
         }
         let key = key_of(self.card.device()?, stream)?;
         let freed = self.directory.at_hand(key).and_then(|mut arena| self.put(&mut arena, address, bytes, stream));
-        let bytes = freed.map_or_else(|| self.free_slowly(address, bytes, key, stream), Ok)?;
-        self.live.now.fetch_sub(bytes, Relaxed);
-        Ok(bytes)
+        freed.map_or_else(|| self.free_slowly(address, bytes, key, stream), Ok)
     }
 
     /// Frees a plain block of the arena's own `stream`, and gives its size.
@@ -197,6 +179,7 @@ impl Pool {
         let std::collections::hash_map::Entry::Occupied(entry) = arena.live.entry(address) else { return None };
         let node = entry.get().node.filter(|_| bytes.is_none_or(|bytes| bytes == entry.get().bytes))?;
         let bytes = entry.remove().bytes;
+        arena.live_bytes -= bytes;
         arena.heap.put(node.get());
         arena.note_free(self.card, stream);
         Some(bytes)
@@ -205,11 +188,8 @@ impl Pool {
     /// A block for the default stream, if that takes no call of the driver and no wait for a lock.
     #[inline]
     pub(crate) fn allocate_at_once(&self, bytes: usize) -> Option<Address> {
-        let size = (1..=heap::MOST).contains(&(bytes as u64)).then(|| bytes.next_multiple_of(ALIGNMENT) as u64)?;
-        let mut arena = self.directory.idle(arena::Key::DEFAULT)?;
-        let address = arena.heap.take(size).map(|node| arena.admit(node, bytes))?;
-        self.live.note_peak(self.live.now.fetch_add(bytes, Relaxed) + bytes);
-        Some(address)
+        let is_possible = (1..=heap::MOST).contains(&(bytes as u64));
+        self.directory.idle(arena::Key::DEFAULT).filter(|_| is_possible)?.take(bytes)
     }
 
     /// Frees a block on the default stream, on the same terms.
@@ -219,8 +199,7 @@ impl Pool {
     #[inline]
     pub(crate) unsafe fn free_at_once(&self, address: Address) -> bool {
         let arena = self.directory.idle(arena::Key::DEFAULT);
-        let freed = arena.and_then(|mut arena| self.put(&mut arena, address, None, StreamRef::DEFAULT));
-        freed.map(|bytes| self.live.now.fetch_sub(bytes, Relaxed)).is_some()
+        arena.and_then(|mut arena| self.put(&mut arena, address, None, StreamRef::DEFAULT)).is_some()
     }
 
     /// Says that `stream` uses the block too. After its free, it is not reused until that stream has done all that it
@@ -264,14 +243,9 @@ unsafe impl Resource for Pool {
         if bytes as u64 > heap::MOST {
             return Err(self.exhausted(bytes));
         }
-        let (key, size) = (key_of(self.card.device()?, stream)?, bytes.next_multiple_of(ALIGNMENT) as u64);
-        let taken = self
-            .directory
-            .at_hand(key)
-            .and_then(|mut arena| arena.heap.take(size).map(|node| arena.admit(node, bytes)));
-        let address = taken.map_or_else(|| self.refill(bytes, key, stream), Ok)?;
-        self.live.note_peak(self.live.now.fetch_add(bytes, Relaxed) + bytes);
-        Ok(address)
+        let key = key_of(self.card.device()?, stream)?;
+        let taken = self.directory.at_hand(key).and_then(|mut arena| arena.take(bytes));
+        taken.map_or_else(|| self.refill(bytes, key, stream), Ok)
     }
 
     #[inline]
@@ -294,7 +268,7 @@ unsafe impl Resource for Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        if self.usage().reserved > 0 && self.card.synchronize().is_err() {
+        if *self.reserved.get_mut() > 0 && self.card.synchronize().is_err() {
             match &mut self.backing {
                 Backing::Pages(pages) => pages.is_abandoned = true,
                 Backing::Chunks(chunks) => chunks.abandon(),

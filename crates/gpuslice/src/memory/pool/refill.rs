@@ -73,7 +73,9 @@ impl Pool {
             found => Ok(found),
         });
         FOR_CAPTURE.set(before);
-        found?.ok_or_else(|| self.exhausted(bytes))
+        found?
+            .ok_or_else(|| self.exhausted(bytes))
+            .inspect_err(|error| self.log(|| format!("{error}\n{}", self.dump())))
     }
 
     #[cold]
@@ -107,9 +109,12 @@ impl Pool {
     fn growing(&self, bytes: u64, grow: impl FnOnce() -> Result<Piece>) -> Result<Option<Piece>> {
         let (most, bytes) = (self.maximum.load(Relaxed) as usize, bytes as usize);
         let more = |reserved: usize| Some(reserved + bytes).filter(|&it| it <= most);
-        let Ok(before) = self.reserved.now.fetch_update(Relaxed, Relaxed, more) else { return Ok(None) };
-        let piece = grow().inspect(|_| self.reserved.note_peak(before + bytes));
-        match piece.inspect_err(|_| _ = self.reserved.now.fetch_sub(bytes, Relaxed)) {
+        let Ok(before) = self.reserved.fetch_update(Relaxed, Relaxed, more) else { return Ok(None) };
+        let piece = grow().inspect(|piece| {
+            self.peak_reserved.fetch_max(before + bytes, Relaxed);
+            self.log(|| format!("grew by {} at {:#x}", Bytes(bytes as u64), piece.range.start));
+        });
+        match piece.inspect_err(|_| _ = self.reserved.fetch_sub(bytes, Relaxed)) {
             Err(Error::OutOfMemory { .. }) => Ok(None),
             piece => piece.map(Some),
         }
@@ -302,7 +307,8 @@ impl Request<'_> {
         // With those nodes taken, it is still the same arena.
         let mut arena = self.arena()?;
         if let Ok(Some(address)) = stitched {
-            arena.live.insert(address, Block { bytes: self.bytes, node: None });
+            arena.list(address, Block { bytes: self.bytes, node: None });
+            pool.log(|| format!("stitched {} at {address:#x}, of {} pieces", Bytes(wanted), nodes.len()));
             arena.intricacies.insert(address, Intricacy { nodes, is_stitched: true, other_streams: Vec::new() });
         } else {
             nodes.into_iter().for_each(|node| arena.heap.put(node));
@@ -324,7 +330,7 @@ impl Request<'_> {
                     pool.grow_pages(pages, most, |start| self.size.saturating_sub(free_before(start)))?
                 }
                 Backing::Chunks(chunks) => {
-                    let reserved = pool.usage().reserved as u64;
+                    let reserved = pool.reserved.load(Relaxed) as u64;
                     let room = pool.maximum.load(Relaxed).saturating_sub(reserved);
                     let ample = (reserved / 4).clamp(PORTION, LARGEST_STEP).next_multiple_of(PORTION).min(room);
                     let sizes = [Some(ample).filter(|&ample| ample > self.size && !FOR_CAPTURE.get()), Some(self.size)]

@@ -79,6 +79,7 @@ impl Pool {
             self.await_stream(&mut waiting, key, stream)?;
         }
         arena.live.remove(&address);
+        arena.live_bytes -= asked;
         waiting.block = arena.intricacies.remove(&address).unwrap_or_default();
         arena.frees += 1;
         if !waiting.graphs.is_empty() {

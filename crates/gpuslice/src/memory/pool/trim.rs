@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use gpuslice_ledger::Bytes;
+
 use super::heap::{size_of_range, whole_pages};
 use super::release::Search;
 use super::{Backing, Pool};
@@ -61,12 +63,13 @@ impl Pool {
         });
         let (mut released, mut outcome) = (0, Ok(()));
         for piece in pieces {
-            let bytes = size_of_range(&piece.range) as usize;
+            let (start, bytes) = (piece.range.start, size_of_range(&piece.range) as usize);
             outcome = outcome.and(match &self.backing {
                 Backing::Pages(pages) => pages.shrink(self.card.device()?, piece.range),
-                Backing::Chunks(chunks) => chunks.shrink(piece.range.start),
+                Backing::Chunks(chunks) => chunks.shrink(start),
             });
-            self.reserved.now.fetch_sub(bytes, Relaxed);
+            self.reserved.fetch_sub(bytes, Relaxed);
+            self.log(|| format!("gave back {} at {start:#x}", Bytes(bytes as u64)));
             released += bytes;
         }
         outcome.map(|()| released)

@@ -12,12 +12,8 @@ fn cuda(name: &CStr, words: [usize; 3]) {
     assert_eq!(native::call(name, &words), 0, "{name:?}");
 }
 
-/// Captures in the strictest mode, and gives an executable graph.
-fn capture(stream: &Stream, work: impl FnOnce()) -> usize {
-    let (handle, mut graph, mut ready) = (stream.view().raw().0, 0usize, 0usize);
-    cuda(c"cuStreamBeginCapture_v2", [handle, 0, 0]);
-    work();
-    cuda(c"cuStreamEndCapture", [handle, &raw mut graph as usize, 0]);
+fn executable(stream: &Stream, work: impl FnOnce()) -> usize {
+    let (graph, mut ready) = (native::capture(stream, work).unwrap(), 0usize);
     cuda(c"cuGraphInstantiateWithFlags", [&raw mut ready as usize, graph, 0]);
     cuda(c"cuGraphDestroy", [graph, 0, 0]);
     ready
@@ -33,7 +29,7 @@ fn any_card_what_a_capture_touches_is_the_graphs_until_the_graph_is_gone() {
                 event.record(earlier.view()).and_then(|()| later.view().wait_for(&event)).unwrap()
             };
             let earlier = take(&pool, 4 * MIB, main.view());
-            let graph = capture(&main, || {
+            let graph = executable(&main, || {
                 write(earlier, 1, main.view());
                 give(&pool, earlier, main.view());
                 order(&fork, &main);
@@ -70,7 +66,7 @@ fn any_card_another_thread_can_use_the_pool_during_a_capture() {
         let target = take(&pool, 1, main.view());
         let churn =
             || [&first, &second, &first].map(|stream| give(&pool, take(&pool, 6 * MIB, stream.view()), stream.view()));
-        let graph = capture(&main, || {
+        let graph = executable(&main, || {
             write(target, 5, main.view());
             std::thread::scope(|threads| threads.spawn(churn).join().unwrap());
         });
@@ -89,7 +85,7 @@ fn any_card_a_capture_in_a_full_pool_takes_scattered_pages_and_no_more_than_it_n
         let blocks: Vec<_> = (0..16).map(|_| take(&pool, 4 * MIB, lasting)).collect();
         blocks.iter().step_by(2).for_each(|&block| give(&pool, block, lasting));
         main.synchronize().unwrap();
-        capture(&main, || {
+        executable(&main, || {
             assert!(pool.allocate(40 * MIB, ALIGNMENT, lasting).is_err());
             write(take(&pool, 12 * MIB, lasting), 1, lasting);
         });

@@ -121,3 +121,23 @@ fn any_card_a_lowered_quota_takes_the_free_pages_back() {
         assert!(pool.allocate(GIB, ALIGNMENT, DEFAULT).unwrap_err().to_string().ends_with("free of 2GiB"));
     });
 }
+
+#[test]
+fn the_debug_log_has_growth_and_a_dump_on_failure() {
+    Cards::of("cuda").run(|| {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        // SAFETY: this process runs one test.
+        unsafe { std::env::set_var("GPUSLICE_POOL_LOG", log.path()) };
+        let pool = Pool::new(card(), PoolSizes { initial: 0, maximum: Some(8 * MIB) }).unwrap();
+        let block = take(&pool, 6 * MIB, DEFAULT);
+        pool.allocate(4 * MIB, ALIGNMENT, DEFAULT).unwrap_err();
+        give(&pool, block, DEFAULT);
+        pool.trim().unwrap();
+        let text = std::fs::read_to_string(log.path()).unwrap();
+        for words in
+            ["grew by 6MiB", "4MiB was asked for", "the default stream: 6MiB live in 1 blocks", "gave back 6MiB"]
+        {
+            assert!(text.contains(words), "{words}\n{text}");
+        }
+    });
+}

@@ -122,6 +122,7 @@ pub fn attribute_value(attribute: i32) -> i32 {
         ATTRIBUTE_PAGEABLE_ACCESS => (addressing() != Addressing::None).into(),
         ATTRIBUTE_HOST_PAGE_TABLES => (addressing() == Addressing::Ats).into(),
         ATTRIBUTE_VIRTUAL_MEMORY => simulated::fault("no-mapping").is_none().into(),
+        ATTRIBUTE_FABRIC_HANDLES | ATTRIBUTE_DECOMPRESSION => simulated::fault("blackwell").unwrap_or(0),
         other => SUPPORTED.contains(&other).into(),
     }
 }
