@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-const LIBRARIES: [&str; 3] = ["preload", "sim", "sim-kernel"];
+const LIBRARIES: [&str; 4] = ["drop-in", "preload", "sim", "sim-kernel"];
 
 fn variable(name: &str) -> String {
     std::env::var(name).unwrap_or_else(|_| panic!("cargo sets {name}"))
@@ -34,7 +34,7 @@ fn main() {
     }
     println!("cargo::rustc-env=LIBRARIES_FOLDER={}", built.display());
     println!("cargo::rustc-env=LIBRARIES_DIGEST={:016x}", digest.finish());
-    for name in ["driver", "ledger"].iter().chain(&LIBRARIES) {
+    for name in ["driver", "ledger", "gpuslice/src"].iter().chain(&LIBRARIES) {
         println!("cargo::rerun-if-changed={}", workspace.join("crates").join(name).display());
     }
     for name in ["Cargo.toml", "Cargo.lock"] {

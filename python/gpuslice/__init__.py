@@ -1,18 +1,22 @@
-"""Pointer residency and memory resources for GPUs. Importing this starts no driver."""
+"""Pointer residency, memory resources and file IO for GPUs. Importing this starts no driver."""
 
 from gpuslice import cupy as cupy
 from gpuslice import mr
 from gpuslice import numba as numba
 from gpuslice import rmm as rmm
+from gpuslice import safetensors as safetensors
 from gpuslice import torch as torch
 from gpuslice._native import (
     Buffer,
+    File,
+    Future,
     Residency,
     Stream,
     StreamPool,
     __version__,
     card_count,
     current_card,
+    file_traffic,
     memory_info,
     residency,
     synchronize,
@@ -32,6 +36,8 @@ __all__ = [
     "Buffer",
     "DriverError",
     "Error",
+    "File",
+    "Future",
     "InstallError",
     "InvalidError",
     "NoCardError",
@@ -43,6 +49,7 @@ __all__ = [
     "__version__",
     "card_count",
     "current_card",
+    "file_traffic",
     "memory_info",
     "mr",
     "residency",

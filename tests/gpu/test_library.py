@@ -1,34 +1,47 @@
-"""On a real card, frameworks work on the library's pool. library_programs.py has the programs and their assertions."""
+"""On a real card, frameworks work with the library. The `*_programs.py` files have the assertions."""
 
 import os
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from importlib.util import find_spec
 from pathlib import Path
+from subprocess import PIPE, STDOUT
 
 import pytest
 
 IN_SLICE = [os.environ["GPUSLICE"], "run", "--overcommit", "--memory", "4GiB", "--device", "0", "--"]
+ON_DROP_IN = ["sh", "-c", '"$GPUSLICE" libs libs && LD_PRELOAD=$PWD/libs/file/libcufile.so.0 exec "$@"', "sh"]
 # The slowest come first. A slice gives a program a small card, whose free memory the others do not change.
 PROGRAMS = {
-    "torch_graph_trees": [],
-    "torch_compiled": [],
-    "torch_ipc": [],
-    "torch_cudnn_benchmark": [],
-    "cupy_and_numba": [],
-    "alternating_phases": IN_SLICE,
-    "alternating_phases_run_out_on_two_pools": IN_SLICE,
-    "torch_statistics": IN_SLICE,
-    "torch_out_of_memory": IN_SLICE,
-    "torch_starts_lazily": [],
-    "torch_record_stream": [],
-    "torch_graph_with_a_fork": [],
-    "prefetch_leaves_no_error": [],
-    "exchange": [],
-    "too_late": [],
-    "rmm_buffers": [],
+    "library:torch_graph_trees": [],
+    "library:torch_compiled": [],
+    "library:torch_ipc": [],
+    "library:torch_cudnn_benchmark": [],
+    "library:cupy_and_numba": [],
+    "library:alternating_phases": IN_SLICE,
+    "library:alternating_phases_run_out_on_two_pools": IN_SLICE,
+    "library:torch_statistics": IN_SLICE,
+    "library:torch_out_of_memory": IN_SLICE,
+    "library:torch_starts_lazily": [],
+    "library:torch_record_stream": [],
+    "library:torch_graph_with_a_fork": [],
+    "library:prefetch_leaves_no_error": [],
+    "library:exchange": [],
+    "library:too_late": [],
+    "library:rmm_buffers": [],
+    "file:transformers_loads_through_us": [],
+    "file:a_large_file_loads_in_a_slice_that_it_just_fits": IN_SLICE,
+    "file:arrays_of_each_library_wait_for_their_streams": ["env", "JAX_PLATFORMS=cpu"],
+    "file:every_type_equals_the_reference": [],
+    "file:unaligned_data_gives_aligned_tensors": [],
+    "file:shards_leave_nothing_behind": [],
+    "file:torch_gds_on_the_drop_in": ON_DROP_IN,
+    "file:kvikio_on_the_drop_in": ON_DROP_IN,
+    "file:cuda_python_on_the_drop_in": ON_DROP_IN,
 }
+OPTIONAL = {"library:rmm_buffers": "rmm", "file:kvikio_on_the_drop_in": "kvikio"}
 
 
 @pytest.fixture(scope="module")
@@ -37,8 +50,12 @@ def runs(request, tmp_path_factory):
     variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path_factory.mktemp("cache")), "OMP_NUM_THREADS": "1"}
 
     def run(name):
-        command = [*PROGRAMS[name], sys.executable, Path(__file__).with_name("library_programs.py"), name]
-        return subprocess.run(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        file, function = name.split(":")
+        command = [*PROGRAMS[name], sys.executable, Path(__file__).with_name(f"{file}_programs.py"), function]
+        with tempfile.TemporaryDirectory() as folder:
+            return subprocess.run(
+                command, cwd=folder, env=variables, stdout=PIPE, stderr=STDOUT, text=True, timeout=200
+            )
 
     names = [item.callspec.params["name"] for item in request.session.items if item.module is request.module]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
@@ -47,8 +64,8 @@ def runs(request, tmp_path_factory):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_program(runs, name):
-    if name == "rmm_buffers" and not find_spec("rmm"):
-        pytest.skip("RMM is not installed")
+    if name in OPTIONAL and not find_spec(OPTIONAL[name]):
+        pytest.skip(f"{OPTIONAL[name]} is not installed")
     done = runs[name].result()
     if done.returncode != 0 or "gpuslice could not" in done.stdout:
         pytest.fail(f"status {done.returncode}\n{done.stdout[-3000:]}", pytrace=False)

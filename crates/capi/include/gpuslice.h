@@ -28,12 +28,19 @@ typedef enum gpuslice_status {
   GPUSLICE_IO = 8,
   // A fault in gpuslice itself.
   GPUSLICE_INTERNAL = 9,
+  GPUSLICE_CANCELLED = 10,
 } gpuslice_status;
+
+// Requests that run side by side, in no order. A batch of one is a future.
+typedef struct gpuslice_batch gpuslice_batch;
 
 // Uninitialised bytes that keep their resource alive. Each stream that a buffer is given must outlive it.
 typedef struct gpuslice_buffer gpuslice_buffer;
 
 typedef struct gpuslice_event gpuslice_event;
+
+// A regular file. Requests that are under way keep it open.
+typedef struct gpuslice_file gpuslice_file;
 
 // A reference to a memory resource. Each one that a call gives is released with gpuslice_resource_release.
 typedef struct gpuslice_resource gpuslice_resource;
@@ -69,6 +76,35 @@ typedef struct gpuslice_memory {
   uint64_t total;
   uint64_t free;
 } gpuslice_memory;
+
+typedef struct gpuslice_io {
+  struct gpuslice_file *file;
+  // From the memory to the file, and not the other way.
+  bool is_write;
+  // Memory of any kind. It reaches to the end of its allocation, and waits for the default stream.
+  void *pointer;
+  // If not NULL, this is the memory, with its own size and stream.
+  struct gpuslice_buffer *buffer;
+  size_t size;
+  uint64_t file_offset;
+  size_t buffer_offset;
+} gpuslice_io;
+
+typedef struct gpuslice_io_outcome {
+  int status;
+  size_t bytes;
+} gpuslice_io_outcome;
+
+// The bytes that this process has moved, by each path.
+typedef struct gpuslice_traffic {
+  uint64_t page_cache;
+  // Direct IO through io_uring.
+  uint64_t ring;
+  // Direct IO by plain calls.
+  uint64_t direct;
+  // The runtime's own file calls.
+  uint64_t vendor;
+} gpuslice_traffic;
 
 // In bytes. Live blocks count by the sizes that were asked for; reserved is all that the pool holds.
 typedef struct gpuslice_usage {
@@ -216,6 +252,44 @@ int gpuslice_card_synchronize(uint32_t card);
 int gpuslice_card_push(uint32_t card);
 
 int gpuslice_card_pop(void);
+
+// For reading, or with `writable` for writing too. Then it is made if need be, and never emptied.
+int gpuslice_file_open(const char *name, bool writable, struct gpuslice_file **out);
+
+// The same file with the same rights. The descriptor keeps its flags and position, and may be closed afterwards.
+int gpuslice_file_from_descriptor(int descriptor, struct gpuslice_file **out);
+
+int gpuslice_file_release(struct gpuslice_file *file);
+
+// Gives the bytes that were moved, which for a read are fewer if the file ends first.
+int gpuslice_io_perform(const struct gpuslice_io *io, size_t *out);
+
+// Returns at once. The memory must stay until the batch is done.
+int gpuslice_io_submit(const struct gpuslice_io *ios, size_t count, struct gpuslice_batch **out);
+
+// Queues the request on a stream, which writes `outcome` when it has done it. Until then that and the memory must stay.
+int gpuslice_io_enqueue(const struct gpuslice_io *io, void *stream, struct gpuslice_io_outcome *outcome);
+
+// Waits until `count` requests are done, or all, or for `seconds` unless that is negative. Gives how many are.
+int gpuslice_batch_wait(struct gpuslice_batch *batch, size_t count, double seconds, size_t *out);
+
+// Gives the status and the bytes of a request that is done.
+int gpuslice_batch_outcome(struct gpuslice_batch *batch, size_t request, size_t *out);
+
+int gpuslice_batch_is_done(struct gpuslice_batch *batch, size_t request, bool *out);
+
+// Moves no more than is under way. A request that is cut short ends with GPUSLICE_CANCELLED.
+int gpuslice_batch_cancel(struct gpuslice_batch *batch);
+
+// Waits for its requests.
+int gpuslice_batch_release(struct gpuslice_batch *batch);
+
+// Ends the memory at exactly this pointer after `size` bytes. IO needs no registration, and is no faster for one.
+int gpuslice_io_register(void *pointer, size_t size);
+
+int gpuslice_io_deregister(void *pointer);
+
+int gpuslice_io_traffic(struct gpuslice_traffic *out);
 
 // A pool of device memory. Here and below, a maximum of 0 is none.
 int gpuslice_pool_create(uint32_t card, size_t initial, size_t maximum, struct gpuslice_resource **out);

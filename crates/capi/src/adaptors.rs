@@ -1,5 +1,4 @@
-use std::ffi::{CStr, CString, OsStr, c_char, c_int, c_void};
-use std::os::unix::ffi::OsStrExt;
+use std::ffi::{CString, c_char, c_int, c_void};
 
 use gpuslice::memory::*;
 
@@ -69,8 +68,7 @@ pub unsafe extern "C" fn gpuslice_logging_create(
 ) -> c_int {
     give(out, || {
         // SAFETY: the C caller passes null or a C string.
-        let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) }).ok_or_else(|| null("path"))?;
-        handle(Logging::to_file(shared(upstream)?, OsStr::from_bytes(path.to_bytes()))?)
+        handle(Logging::to_file(shared(upstream)?, unsafe { crate::arguments::path(path) }?)?)
     })
 }
 

@@ -12,7 +12,7 @@ use crate::streams::{borrowed, raw};
 /// Uninitialised bytes that keep their resource alive. Each stream that a buffer is given must outlive it.
 pub struct gpuslice_buffer;
 
-static BUFFERS: Handles<gpuslice_buffer, Mutex<Buffer<'static>>> = Handles::new("buffer");
+pub static BUFFERS: Handles<gpuslice_buffer, Mutex<Buffer<'static>>> = Handles::new("buffer");
 
 #[repr(C)]
 #[derive(Default)]

@@ -8,6 +8,7 @@ mod adaptors;
 mod arguments;
 mod buffers;
 mod cards;
+mod files;
 mod handles;
 mod pools;
 mod residency;

@@ -26,6 +26,7 @@ pub enum gpuslice_status {
     GPUSLICE_IO = 8,
     /// A fault in gpuslice itself.
     GPUSLICE_INTERNAL = 9,
+    GPUSLICE_CANCELLED = 10,
 }
 use gpuslice_status::*;
 
@@ -62,7 +63,7 @@ pub fn give<T: Default>(out: Option<&mut T>, make: impl FnOnce() -> Result<T>) -
 }
 
 #[cold]
-fn failed(error: Error) -> gpuslice_status {
+pub fn failed(error: Error) -> gpuslice_status {
     remember(&error.to_string());
     match error {
         Error::OutOfMemory { .. } => GPUSLICE_OUT_OF_MEMORY,
@@ -71,7 +72,8 @@ fn failed(error: Error) -> gpuslice_status {
         Error::Unsupported { .. } => GPUSLICE_UNSUPPORTED,
         Error::Closed(_) => GPUSLICE_CLOSED,
         Error::Driver(_) => GPUSLICE_DRIVER,
-        Error::Io(_) => GPUSLICE_IO,
+        Error::Io(_) | Error::File { .. } => GPUSLICE_IO,
+        Error::Cancelled => GPUSLICE_CANCELLED,
         _ => GPUSLICE_INVALID,
     }
 }

@@ -57,6 +57,11 @@ fn any_card_residency_and_what_is_built_on_it() {
 }
 
 #[test]
+fn any_card_files_in_every_form() {
+    run(include_str!("c/files.c"), Cards::all());
+}
+
+#[test]
 fn any_card_bad_arguments_are_errors() {
     run(include_str!("c/bad_arguments.c"), [Cards::any()]);
 }
@@ -80,6 +85,20 @@ fn any_card_cpp_containers_and_the_standard_allocator() {
 #[ignore = "needs nvcc and a real card"]
 fn any_card_thrust_draws_on_a_resource() {
     run_with(&["nvcc", "-std=c++17", "-arch=native"], "main.cu", include_str!("c/thrust.cu"), [Cards::any()]);
+}
+
+/// Linked as with the vendor's library, which the program's own header describes.
+#[test]
+fn any_card_a_program_for_cufile_or_hipfile_runs_on_the_drop_ins() {
+    let folder = tempfile::tempdir().unwrap();
+    succeed(Command::new(support::gpuslice()).arg("libs").arg(folder.path()));
+    let libraries = folder.path().join("file").display().to_string();
+    let interfaces = [("cu", Cards::any()), ("hip", Cards::of("hip")), ("hip", Cards::of("cuda"))];
+    for (prefix, cards) in interfaces.into_iter().take(if support::is_real() { 1 } else { 3 }) {
+        let flags = format!("-D{prefix} -L{libraries} -Wl,-rpath={libraries},--no-as-needed -l{prefix}file");
+        let compiler: Vec<_> = ["cc", "-Wall", "-Werror", "-pthread"].into_iter().chain(flags.split(' ')).collect();
+        run_with(&compiler, "main.c", include_str!("c/drop_in.c"), [cards]);
+    }
 }
 
 #[test]

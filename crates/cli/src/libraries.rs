@@ -24,6 +24,9 @@ pub const SIMULATED_KERNEL_FILE: &str = "libgpuslice_sim_kernel.so";
 /// A folder of its own, so that the simulator never hides a real driver by accident.
 const SIMULATOR: &str = "simulator";
 
+/// Likewise, so that only a program that asks for them gets them in place of the vendors' own.
+const DROP_INS: &str = "file";
+
 /// The other names of the one simulated library.
 const ALIASES: &[&str] = &[
     "libcuda.so",
@@ -55,16 +58,29 @@ fn install_preload(folder: &Path) -> io::Result<PathBuf> {
     install(&path, carried!("preload")).map(|()| path)
 }
 
+/// One library has both interfaces. The loader knows a preloaded one only by its soname, so each copy gets its own.
+fn install_drop_ins(folder: &Path) -> io::Result<()> {
+    const BUILT_AS: &[u8] = b"libhipfile.so.0\0";
+    let mut library = carried!("drop_in").to_vec();
+    let soname =
+        library.windows(BUILT_AS.len()).position(|bytes| bytes == BUILT_AS).expect("the build sets the soname");
+    ["libhipfile.so", "libcufile.so"].into_iter().try_for_each(|for_linker| {
+        let name = format!("{for_linker}.0");
+        library[soname..][..=name.len()].copy_from_slice(&[name.as_bytes(), &[0]].concat());
+        install(&folder.join(&name), &library).and_then(|()| alias(&name, &folder.join(for_linker)))
+    })
+}
+
+fn alias(target: &str, link: &Path) -> io::Result<()> {
+    symlink(target, link)
+        .or_else(|error| if error.kind() == io::ErrorKind::AlreadyExists { Ok(()) } else { Err(error) })
+}
+
 fn install_simulator(folder: &Path) -> io::Result<PathBuf> {
     let folder = folder.join(SIMULATOR);
     install(&folder.join(SIMULATED_KERNEL_FILE), carried!("sim_kernel"))?;
     install(&folder.join(cuda::LIBRARY), carried!("sim"))?;
-    for alias in ALIASES {
-        match symlink(cuda::LIBRARY, folder.join(alias)) {
-            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => return Err(error),
-            _ => {}
-        }
-    }
+    ALIASES.iter().try_for_each(|name| alias(cuda::LIBRARY, &folder.join(name)))?;
     Ok(folder)
 }
 
@@ -107,7 +123,9 @@ pub fn preloading(library: &Path) -> OsString {
 }
 
 pub fn write_out(folder: &Path) -> Outcome {
-    let written = install_simulator(folder).and_then(|_| install_preload(folder));
+    let written = install_simulator(folder)
+        .and_then(|_| install_drop_ins(&folder.join(DROP_INS)))
+        .and_then(|()| install_preload(folder));
     let preload =
         written.map_err(|why| Failure::new(1, format!("cannot write to {folder:?}: {why}; name another folder")))?;
     Ok(writeln!(io::stdout(), "{}", preload.display())?)

@@ -57,11 +57,12 @@ enum Command {
     Doctor(doctor::Options),
     Demo(demo::Options),
     Replay(replay::Options),
-    /// Write out the libraries, to preload them in a container
+    /// Write out the libraries: the one to preload in a container, and those that stand in for cuFile and hipFile
     #[command(after_help = "\
 Example:
   gpuslice libs /opt/gpuslice
-  LD_PRELOAD=/opt/gpuslice/libgpuslice_preload.so GPUSLICE_MEMORY=8GiB python train.py")]
+  LD_PRELOAD=/opt/gpuslice/libgpuslice_preload.so GPUSLICE_MEMORY=8GiB python train.py
+  LD_PRELOAD=/opt/gpuslice/file/libcufile.so.0 python load.py")]
     Libs {
         /// The folder to write to; it is made if need be
         dir: PathBuf,

@@ -7,7 +7,9 @@
 //! it uses. ROCm 6 clears the last error in any call, and some must be the thread's own: a change of card by
 //! [`Device::make_current`], and those on [`RawStream::PER_THREAD`].
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use crate::{Error, Memory, Vendor};
@@ -39,6 +41,50 @@ pub struct Page(pub u64);
 /// One of the driver's own stream-ordered pools.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RawPool(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawModule(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RawKernel(pub usize);
+
+/// The blocks and threads of a launch. Ascend has only the number of blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub struct Shape {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared_bytes: u32,
+}
+
+impl Shape {
+    pub const fn new(blocks: u32, threads: u32) -> Self {
+        Self { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_bytes: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct CopyOrder {
+    pub to: Address,
+    pub from: Address,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    /// From the file to memory.
+    Read,
+    Write,
+}
+
+/// An allocation of the driver, or one mapped piece.
+#[derive(Clone, Debug)]
+pub struct Allocation {
+    pub range: Range<Address>,
+    /// Pieces that touch, and have the same one, count as one allocation.
+    pub family: Option<Address>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Kind {
@@ -139,6 +185,9 @@ pub trait Device: Send + Sync {
     /// What another process opens a plain device allocation by.
     unsafe fn ipc_handle(&self, base: Address) -> Outcome<[u8; 64]>;
 
+    /// Only the library's residency module calls this. `None` where nothing is allocated or mapped.
+    fn allocation(&self, address: Address, kind: Kind) -> Outcome<Option<Allocation>>;
+
     fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool>;
     unsafe fn destroy_pool(&self, pool: RawPool) -> Outcome;
     unsafe fn allocate_in_order(&self, pool: RawPool, bytes: usize, stream: RawStream) -> Outcome<Address>;
@@ -186,12 +235,59 @@ pub trait Device: Send + Sync {
 
     /// Between any two kinds of memory.
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize, stream: RawStream) -> Outcome;
+    /// In any order. No target overlaps another range.
+    unsafe fn copy_many(&self, copies: &[CopyOrder], stream: RawStream) -> Outcome {
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { copy_each(self, copies, stream) }
+    }
+    /// Readies [`Self::copy_as_told`], where a kernel can be shipped.
+    fn can_copy_as_told(&self) -> bool {
+        false
+    }
+    /// Does the [`CopyOrder`] that lies at `order` when the stream gets there. All of it is memory that the card can touch.
+    unsafe fn copy_as_told(&self, _order: Address, _stream: RawStream) -> Outcome {
+        Err(Error::Unsupported("a kernel of our own"))
+    }
+    /// Moves aligned bytes between device memory and a file that is open for direct IO, with no copy on the host. Gives
+    /// the count, or `None` if the runtime has no such call or does not take this file.
+    unsafe fn move_directly(
+        &self,
+        _direction: Direction,
+        _file: BorrowedFd<'_>,
+        _offset: u64,
+        _memory: Range<Address>,
+    ) -> Option<std::io::Result<usize>> {
+        None
+    }
+    /// Has the stream wait for `notice`, which runs on a thread where no call of the runtime is allowed. A stream that
+    /// has failed may never run it.
+    unsafe fn call_on_host(&self, stream: RawStream, notice: Notice) -> Outcome;
     /// Of memory that the card can touch.
     unsafe fn fill(&self, to: Address, value: u8, bytes: usize, stream: RawStream) -> Outcome;
     /// Of memory that can move: managed memory, or pageable memory where the card addresses it.
     unsafe fn prefetch(&self, start: Address, bytes: usize, to: Place, stream: RawStream) -> Outcome;
     /// Says where memory that can move should stay.
     unsafe fn prefer(&self, start: Address, bytes: usize, place: Place) -> Outcome;
+
+    /// `image` is what the vendor's loader takes, followed by a NUL. It outlives the module.
+    unsafe fn load_module(&self, image: &[u8]) -> Outcome<RawModule>;
+    unsafe fn unload_module(&self, module: RawModule) -> Outcome;
+    /// Loads it, so that no launch has to. `None` if the module has no such kernel.
+    unsafe fn kernel(&self, module: RawModule, name: &CStr) -> Outcome<Option<RawKernel>>;
+    /// The size of each of its parameters, where the runtime tells.
+    unsafe fn parameter_sizes(&self, _kernel: RawKernel) -> Option<Vec<usize>> {
+        None
+    }
+    /// `arguments` has a pointer to each parameter's value.
+    unsafe fn launch(&self, kernel: RawKernel, shape: &Shape, arguments: &[*const u64], stream: RawStream) -> Outcome;
+    /// The number in `sm_90`, on a card that NVRTC compiles for.
+    fn architecture(&self) -> Outcome<u32> {
+        Err(Error::Unsupported("compiling CUDA C"))
+    }
+    /// How many blocks of the kernel the card holds at once.
+    unsafe fn room_for_blocks(&self, _kernel: RawKernel, _threads: u32) -> Outcome<u32> {
+        Err(Error::Unsupported("a resident kernel"))
+    }
     /// Queues a kernel that keeps the card busy for `duration`, where one can be shipped.
     unsafe fn spin(&self, duration: Duration, stream: RawStream) -> Outcome;
 }
@@ -202,6 +298,21 @@ pub struct CaptureMode(pub i32);
 
 impl CaptureMode {
     pub const RELAXED: Self = Self(2);
+}
+
+/// # Safety
+/// As for [`Device::copy`].
+pub(crate) unsafe fn copy_each(device: &(impl Device + ?Sized), copies: &[CopyOrder], stream: RawStream) -> Outcome {
+    // SAFETY: the caller vouches for the ranges.
+    copies.iter().try_for_each(|copy| unsafe { device.copy(copy.to, copy.from, copy.bytes as usize, stream) })
+}
+
+/// `None` where the call has failed with one of `absent`.
+pub(crate) fn unless_absent<T>(outcome: Outcome<T>, absent: &[i32]) -> Outcome<Option<T>> {
+    match outcome {
+        Err(Error::Call { status, .. }) if absent.contains(&status) => Ok(None),
+        outcome => outcome.map(Some),
+    }
 }
 
 pub(crate) fn of_milliseconds(time: f32) -> Duration {

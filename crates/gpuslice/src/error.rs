@@ -1,3 +1,6 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
 use gpuslice_ledger::Bytes;
 
 use crate::Address;
@@ -25,10 +28,41 @@ pub enum Error {
     Unsupported { what: &'static str, on: &'static str },
     #[error("the GPU's runtime cannot be used {0}")]
     Closed(&'static str),
+    #[error("cannot {action} {path:?}: {cause}")]
+    File { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error("it was cancelled")]
+    Cancelled,
     #[error(transparent)]
     Driver(gpuslice_driver::Error),
     #[error(transparent)]
-    Io(#[from] std::io::Error),
+    Io(#[from] io::Error),
+}
+
+impl Error {
+    pub(crate) fn of_file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { action, path: path.into(), cause }
+    }
+
+    /// The same, for another that it concerns. Of a foreign cause, only the number or the text is kept.
+    pub fn again(&self) -> Self {
+        let copy = |cause: &io::Error| match cause.raw_os_error() {
+            Some(number) => io::Error::from_raw_os_error(number),
+            None => io::Error::new(cause.kind(), cause.to_string()),
+        };
+        match *self {
+            Self::OutOfMemory { bytes, ref detail } => Self::OutOfMemory { bytes, detail: detail.clone() },
+            Self::Invalid(ref text) => Self::Invalid(text.clone()),
+            Self::Unsupported { what, on } => Self::Unsupported { what, on },
+            Self::Closed(when) => Self::Closed(when),
+            Self::File { action, ref path, ref cause } => Self::of_file(action, path)(copy(cause)),
+            Self::Cancelled => Self::Cancelled,
+            Self::Driver(gpuslice_driver::Error::Call { call, status }) => {
+                Self::Driver(gpuslice_driver::Error::Call { call, status })
+            }
+            Self::Io(ref cause) => Self::Io(copy(cause)),
+            _ => Self::Io(io::Error::other(self.to_string())),
+        }
+    }
 }
 
 impl From<gpuslice_driver::Error> for Error {

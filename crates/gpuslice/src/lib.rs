@@ -4,6 +4,7 @@
 
 mod card;
 mod error;
+pub mod file;
 pub mod memory;
 pub mod residency;
 mod runtime;

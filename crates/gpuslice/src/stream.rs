@@ -115,6 +115,10 @@ impl Event {
         Ok(Self { card, raw: card.device()?.new_event(false)? })
     }
 
+    pub fn card(&self) -> Card {
+        self.card
+    }
+
     /// From now on it stands for the work that `stream` has been given so far.
     pub fn record(&self, stream: StreamRef<'_>) -> Result {
         // SAFETY: both exist.

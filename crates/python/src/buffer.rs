@@ -1,5 +1,8 @@
 //! `Buffer`.
 
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
 use gpuslice::memory::{self, Kind, Shared};
 use gpuslice::residency::prefetch;
 use gpuslice::{Address, Card, Result, StreamRef};
@@ -38,6 +41,24 @@ pub struct Buffer {
     declared: Vec<AnyStream>,
     /// Another library may hold its address, so it cannot move.
     is_lent: bool,
+    holds: AtomicUsize,
+}
+
+/// Keeps a buffer's bytes where they are, for as long as it lives.
+pub struct Hold(Py<Buffer>);
+
+impl Hold {
+    pub fn of(buffer: &Bound<'_, Buffer>) -> PyResult<Self> {
+        buffer.try_borrow()?.holds.fetch_add(1, Relaxed);
+        Ok(Self(buffer.clone().unbind()))
+    }
+}
+
+impl Drop for Hold {
+    /// If another thread is changing the buffer just now, the hold stays, which is safe.
+    fn drop(&mut self) {
+        Python::try_attach(|py| self.0.try_borrow(py).map(|buffer| buffer.holds.fetch_sub(1, Relaxed)));
+    }
 }
 
 impl Drop for Buffer {
@@ -77,7 +98,7 @@ fn contiguous(view: &PyUntypedBuffer) -> PyResult<(usize, usize)> {
 impl Buffer {
     fn of(bytes: memory::Buffer<'static>, stream: Option<Py<PyAny>>) -> Self {
         let block = Held::new(Block { bytes, has_unknown_users: false });
-        Self { block, stream, declared: Vec::new(), is_lent: false }
+        Self { block, stream, declared: Vec::new(), is_lent: false, holds: 0.into() }
     }
 
     pub fn bytes(&self) -> &memory::Buffer<'static> {
@@ -107,9 +128,9 @@ impl Buffer {
     ) -> PyResult<()> {
         let bytes = &mut self.block.bytes;
         let size = without_gil(py, || size.on(bytes.card()))?;
-        if self.is_lent && size > bytes.capacity() {
+        if (self.is_lent || *self.holds.get_mut() > 0) && size > bytes.capacity() {
             return Err(PyBufferError::new_err(
-                "the buffer was lent to another library, so it cannot move; grow a copy",
+                "the buffer was lent to another library, a future or a graph, so it cannot move; grow a copy",
             ));
         }
         without_gil(py, || how(bytes, size))

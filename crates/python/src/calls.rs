@@ -3,9 +3,10 @@
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
 
 use gpuslice::{Error, Result};
-use pyo3::exceptions::PyMemoryError;
+use pyo3::exceptions::{PyMemoryError, PyOSError, PyTimeoutError};
 use pyo3::prelude::*;
 
 mod raised {
@@ -20,7 +21,7 @@ mod raised {
 pub use raised::{InstallError, InvalidError};
 
 #[cold]
-fn exception(error: Error) -> PyErr {
+pub fn exception(error: Error) -> PyErr {
     let text = error.to_string();
     match error {
         Error::OutOfMemory { .. } => raised::OutOfMemoryError::new_err(text),
@@ -28,6 +29,11 @@ fn exception(error: Error) -> PyErr {
         Error::Invalid(_) | Error::UnknownPointer { .. } => InvalidError::new_err(text),
         Error::Unsupported { .. } => raised::UnsupportedError::new_err(text),
         Error::Driver(_) => raised::DriverError::new_err(text),
+        // With a number, Python picks the subclass.
+        Error::File { action, path, cause } => match cause.raw_os_error() {
+            Some(number) => PyOSError::new_err((number, format!("cannot {action}: {cause}"), path.into_os_string())),
+            None => PyOSError::new_err(text),
+        },
         // This also unwraps what a callback raised.
         Error::Io(error) => error.into(),
         _ => raised::Error::new_err(text),
@@ -46,6 +52,24 @@ pub fn contained<T>(call: impl FnOnce() -> Result<T>) -> Result<T> {
 #[inline]
 pub fn without_gil<T: Send>(py: Python<'_>, call: impl FnOnce() -> Result<T> + Send) -> PyResult<T> {
     py.detach(|| contained(call)).map_err(exception)
+}
+
+/// Asks `is_done`, which may wait for the time that it is given, until it says yes. Ctrl-C ends the wait.
+pub fn wait_until(
+    py: Python<'_>,
+    timeout: Option<f64>,
+    is_done: impl Fn(Duration) -> Result<bool> + Sync,
+) -> PyResult<()> {
+    const SIGNALS_EVERY: Duration = Duration::from_millis(100);
+    let patience = timeout.and_then(|seconds| Duration::try_from_secs_f64(seconds.max(0.0)).ok());
+    let (start, patience) = (Instant::now(), patience.unwrap_or(Duration::MAX));
+    while !without_gil(py, || is_done(patience.saturating_sub(start.elapsed()).min(SIGNALS_EVERY)))? {
+        py.check_signals()?;
+        if start.elapsed() >= patience {
+            return Err(PyTimeoutError::new_err(format!("it is not done after {patience:?}")));
+        }
+    }
+    Ok(())
 }
 
 /// Runs a user's function for a request of `bytes`. Its `MemoryError` is one to the adaptors above it too.

@@ -2,10 +2,13 @@
 //!
 //! A call that can wait is made without the GIL, since it may wait for a stream whose callback needs that.
 
+mod arrays;
 mod buffer;
 mod calls;
 mod cards;
+mod checkpoints;
 mod dlpack;
+mod files;
 mod residency;
 mod resources;
 mod shim;
@@ -17,6 +20,8 @@ mod _native {
     use crate::{
         buffer::Buffer,
         cards::{card_count, current_card, memory_info, synchronize},
+        checkpoints::{Checkpoint, save_checkpoint},
+        files::{File, Future, file_traffic},
         residency::{Residency, residency},
         resources::Resource,
         resources::adaptors::{Aligned, Counters, Limiting, Logging, OnFailure, Prefetching, Statistics, Tracking},

@@ -248,6 +248,15 @@ macro_rules! cann_calls {
             rtMemsetAsync(to: DevicePointer, room: u64, value: u32, bytes: u64, stream: Handle);
             rtMemManagedPrefetchAsync(start: DevicePointer, bytes: usize, to: Location, flags: u32, stream: Handle);
             rtMemManagedAdvise(start: DevicePointer, bytes: u64, advice: u16, place: Location);
+            rtMemGetAddressRange(pointer: DevicePointer, start: *mut DevicePointer, bytes: *mut u64);
+            rtMemGetAccess(pointer: DevicePointer, user: *const [u32; 2], flags: *mut u64);
+            rtsLaunchHostFunc(stream: Handle, function: extern "C" fn(*mut c_void), data: *mut c_void);
+            rtsBinaryLoadFromData(image: *const u8, bytes: u64, options: usize, binary: *mut Handle);
+            rtsBinaryUnload(binary: Handle);
+            rtsFuncGetByName(binary: Handle, name: *const std::ffi::c_char, function: *mut Handle);
+            rtLaunchKernelWithArgsArray(
+                function: Handle, blocks: u32, stream: Handle, options: usize, arguments: *const *const u64
+            );
             rtStreamDestroy(stream: Handle);
             rtStreamWaitEvent(stream: Handle, event: Handle);
             rtThreadExchangeCaptureMode(mode: *mut i32);

@@ -1,7 +1,7 @@
 //! [`Device`] over the CANN runtime, in each card's primary context.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
+use std::ffi::{CStr, c_void};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -149,6 +149,16 @@ impl Device for CannCard {
         Err(Error::Unsupported("an IPC handle that any process can open"))
     }
 
+    /// Only mapped memory has access rights. CANN does not tell one reservation from the next.
+    fn allocation(&self, address: Address, _: Kind) -> Outcome<Option<Allocation>> {
+        let (card, mut start, mut bytes) = (self.refusable(), 0, 0);
+        let asked = within!(card, rtMemGetAddressRange(address, &mut start, &mut bytes));
+        Ok(unless_absent(asked, &[INVALID_VALUE])?.map(|()| {
+            let rights = within!(card, rtMemGetAccess(address, &[self.ordinal(), location::DEVICE], &mut 0));
+            Allocation { range: start..start + bytes, family: rights.ok().map(|()| 0) }
+        }))
+    }
+
     fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool> {
         if options.managed || options.exportable || options.fabric || options.decompression {
             return Err(Error::Unsupported("a stream-ordered pool of any but plain memory"));
@@ -289,6 +299,10 @@ impl Device for CannCard {
         within!(self, rtMemcpyAsync(to, bytes as u64, from, bytes as u64, COPY_BY_ADDRESSES, handle_of(stream)))
     }
 
+    unsafe fn call_on_host(&self, stream: RawStream, notice: Notice) -> Outcome {
+        within!(self, rtsLaunchHostFunc(handle_of(stream), give_notice, notice_as_data(notice)))
+    }
+
     unsafe fn fill(&self, to: Address, value: u8, bytes: usize, stream: RawStream) -> Outcome {
         within!(self, rtMemsetAsync(to, bytes as u64, value.into(), bytes as u64, handle_of(stream)))
     }
@@ -301,6 +315,27 @@ impl Device for CannCard {
     unsafe fn prefer(&self, start: Address, bytes: usize, place: Place) -> Outcome {
         let place = Location::of(place, self.ordinal);
         within!(self.refusable(), rtMemManagedAdvise(start, bytes as u64, ADVISE_PREFERRED_LOCATION, place))
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Outcome<RawModule> {
+        let bytes = image.len().saturating_sub(1) as u64;
+        within!(self.refusable(), binary = rtsBinaryLoadFromData(image.as_ptr(), bytes, 0, &mut binary)).map(RawModule)
+    }
+
+    unsafe fn unload_module(&self, module: RawModule) -> Outcome {
+        within!(self, rtsBinaryUnload(module.0))
+    }
+
+    unsafe fn kernel(&self, module: RawModule, name: &CStr) -> Outcome<Option<RawKernel>> {
+        let found = within!(self.refusable(), kernel = rtsFuncGetByName(module.0, name.as_ptr(), &mut kernel));
+        unless_absent(found.map(RawKernel), &[INVALID_VALUE])
+    }
+
+    unsafe fn launch(&self, kernel: RawKernel, shape: &Shape, arguments: &[*const u64], stream: RawStream) -> Outcome {
+        let ([blocks, 1, 1], [1, 1, 1]) = (shape.grid, shape.block) else {
+            return Err(Error::Unsupported("a launch with threads, or with a grid of several dimensions,"));
+        };
+        within!(self, rtLaunchKernelWithArgsArray(kernel.0, blocks, handle_of(stream), 0, arguments.as_ptr()))
     }
 
     unsafe fn spin(&self, _: Duration, _: RawStream) -> Outcome {

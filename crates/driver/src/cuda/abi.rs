@@ -41,6 +41,8 @@ pub const EVENT_DISABLE_TIMING: u32 = 2;
 pub const CAPTURE_MODE_GLOBAL: i32 = 0;
 pub const CAPTURE_MODE_RELAXED: i32 = 2;
 pub const ATTACH_GLOBAL: u32 = 1;
+pub const ATTRIBUTE_MULTIPROCESSORS: i32 = 16;
+pub const ATTRIBUTE_CAPABILITY: [i32; 2] = [75, 76];
 pub const ATTRIBUTE_INTEGRATED: i32 = 18;
 pub const POINTER_IS_MANAGED: i32 = 8;
 pub const ALLOCATION_MANAGED: i32 = 2;
@@ -57,6 +59,10 @@ pub const POINTER_CONTEXT: i32 = 1;
 pub const POINTER_MEMORY_TYPE: i32 = 2;
 pub const POINTER_ON_DEVICE: i32 = 3;
 pub const POINTER_ORDINAL: i32 = 9;
+pub const POINTER_RANGE_START: i32 = 11;
+pub const POINTER_RANGE_SIZE: i32 = 12;
+pub const SOURCE_IN_STREAM_ORDER: i32 = 1;
+pub const FUNCTION_MOST_SHARED_BYTES: i32 = 8;
 pub const MEMORY_TYPE_HOST: u32 = 1;
 pub const MEMORY_TYPE_DEVICE: u32 = 2;
 pub const HOST_PORTABLE_AND_MAPPED: u32 = 3;
@@ -127,6 +133,13 @@ impl Access {
     pub fn of(users: &[u32]) -> Vec<Self> {
         users.iter().map(|&card| Self { location: Location::of(Place::Card, card as i32), flags: READ_WRITE }).collect()
     }
+}
+
+/// `CUmemcpyAttributes`.
+#[repr(C)]
+pub struct CopyAttributes {
+    pub source_order: i32,
+    pub hints_and_flags: [i32; 5],
 }
 
 /// The first fields of `CUlaunchConfig`.
@@ -213,6 +226,16 @@ macro_rules! cuda_calls {
             cuMemSetAccess(start: DevicePointer, bytes: usize, rights: *const Access, count: usize);
             cuMemUnmap(start: DevicePointer, bytes: usize);
             cuMemcpyAsync(to: DevicePointer, from: DevicePointer, bytes: usize, stream: Handle);
+            cuMemcpyBatchAsync_v2(
+                to: *const DevicePointer, from: *const DevicePointer, bytes: *const u64, count: usize,
+                attributes: *const CopyAttributes, firsts: *const usize, kinds: usize, stream: Handle
+            );
+            cuMemGetAddressRange_v2(start: *mut DevicePointer, bytes: *mut u64, pointer: DevicePointer);
+            cuLaunchHostFunc(stream: Handle, function: extern "C" fn(*mut c_void), data: *mut c_void);
+            cuModuleUnload(module: Handle);
+            cuFuncGetParamInfo(function: Handle, index: usize, offset: *mut usize, bytes: *mut usize);
+            cuFuncSetAttribute(function: Handle, attribute: i32, value: i32);
+            cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut u32, function: Handle, threads: u32, shared: usize);
             cuMemsetD8Async(to: DevicePointer, value: u8, bytes: usize, stream: Handle);
             cuMemPrefetchAsync_v2(start: DevicePointer, bytes: usize, to: Location, flags: u32, stream: Handle);
             cuMemAdvise_v2(start: DevicePointer, bytes: usize, advice: i32, place: Location);

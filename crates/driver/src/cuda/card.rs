@@ -1,6 +1,6 @@
 //! [`Device`] over the CUDA driver API, in each card's primary context.
 
-use std::ffi::{CString, c_void};
+use std::ffi::{CStr, CString};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -15,12 +15,17 @@ pub struct CudaCard {
     ordinal: Ordinal,
     /// It is never released, since memory that was handed out may be used until the process ends.
     context: OnceLock<Handle>,
-    spin: OnceLock<Handle>,
+    own_kernels: OnceLock<OwnKernels>,
+}
+
+struct OwnKernels {
+    spin: RawKernel,
+    copy_as_told: RawKernel,
 }
 
 impl CudaCard {
     pub fn new(api: &'static Api, ordinal: Ordinal) -> Self {
-        Self { api, ordinal, context: OnceLock::new(), spin: OnceLock::new() }
+        Self { api, ordinal, context: OnceLock::new(), own_kernels: OnceLock::new() }
     }
 
     #[inline]
@@ -45,22 +50,25 @@ impl CudaCard {
         outcome
     }
 
-    fn attribute(&self, attribute: i32) -> Outcome<bool> {
+    fn number(&self, attribute: i32) -> Outcome<u32> {
         let mut value = 0;
         // SAFETY: the output is a live local.
-        unsafe { checked!(self.api, cuDeviceGetAttribute(&mut value, attribute, self.ordinal)) }.map(|()| value != 0)
+        unsafe { checked!(self.api, cuDeviceGetAttribute(&mut value, attribute, self.ordinal)) }.map(|()| value as u32)
     }
 
-    fn spin_kernel(&self) -> Outcome<Handle> {
-        self.spin.get().copied().map_or_else(
-            || {
-                let image = CString::new(KERNELS).expect("PTX has no NUL");
-                let module = within!(self, module = cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
-                let kernel = within!(self, kernel = cuModuleGetFunction(&mut kernel, module, c"spin".as_ptr()))?;
-                Ok(*self.spin.get_or_init(|| kernel))
-            },
-            Ok,
-        )
+    fn attribute(&self, attribute: i32) -> Outcome<bool> {
+        Ok(self.number(attribute)? != 0)
+    }
+
+    fn own_kernels(&self) -> Outcome<&OwnKernels> {
+        if let Some(kernels) = self.own_kernels.get() {
+            return Ok(kernels);
+        }
+        let image = CString::new(KERNELS).expect("PTX has no NUL");
+        let module = within!(self, module = cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
+        let find = |name: &CStr| within!(self, it = cuModuleGetFunction(&mut it, module, name.as_ptr())).map(RawKernel);
+        let kernels = OwnKernels { spin: find(c"spin")?, copy_as_told: find(c"copy_as_told")? };
+        Ok(self.own_kernels.get_or_init(|| kernels))
     }
 }
 
@@ -128,6 +136,20 @@ impl Device for CudaCard {
     unsafe fn ipc_handle(&self, base: Address) -> Outcome<[u8; 64]> {
         let mut handle = [0; 64];
         within!(self, cuIpcGetMemHandle(&mut handle, base)).map(|()| handle)
+    }
+
+    /// The range attributes span all of a reservation, and the other call gives one of its mappings.
+    fn allocation(&self, address: Address, kind: Kind) -> Outcome<Option<Allocation>> {
+        const NAMES: [i32; 2] = [POINTER_RANGE_START, POINTER_RANGE_SIZE];
+        let (mut whole, mut start, mut bytes) = (0u64, 0u64, 0u64);
+        let values = [(&raw mut whole).cast(), (&raw mut bytes).cast()];
+        within!(self, cuPointerGetAttributes(2, NAMES.as_ptr(), values.as_ptr(), address))?;
+        if kind != Kind::Device {
+            return Ok((bytes > 0).then(|| Allocation { range: whole..whole + bytes, family: None }));
+        }
+        let asked = within!(self, cuMemGetAddressRange_v2(&mut start, &mut bytes, address));
+        let found = unless_absent(asked, &[NOT_FOUND, INVALID_VALUE])?;
+        Ok(found.map(|()| Allocation { range: start..start + bytes, family: Some(whole) }))
     }
 
     fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool> {
@@ -294,6 +316,38 @@ impl Device for CudaCard {
         within!(self, cuMemcpyAsync(to, from, bytes, stream.0))
     }
 
+    unsafe fn copy_many(&self, copies: &[CopyOrder], stream: RawStream) -> Outcome {
+        const WORTH_A_BATCH: usize = 4;
+        if copies.len() >= WORTH_A_BATCH {
+            let column = |field: fn(&CopyOrder) -> u64| copies.iter().map(field).collect::<Vec<_>>();
+            let (to, from, bytes) = (column(|it| it.to), column(|it| it.from), column(|it| it.bytes));
+            let how = CopyAttributes { source_order: SOURCE_IN_STREAM_ORDER, hints_and_flags: [0; 5] };
+            let queued = within!(
+                self,
+                cuMemcpyBatchAsync_v2(to.as_ptr(), from.as_ptr(), bytes.as_ptr(), to.len(), &how, &0, 1, stream.0)
+            );
+            // The call came with CUDA 13.
+            if unless_absent(queued, &[NOT_FOUND])?.is_some() {
+                return Ok(());
+            }
+        }
+        // SAFETY: the caller vouches for the ranges.
+        unsafe { copy_each(self, copies, stream) }
+    }
+
+    fn can_copy_as_told(&self) -> bool {
+        self.own_kernels().is_ok()
+    }
+
+    unsafe fn copy_as_told(&self, order: Address, stream: RawStream) -> Outcome {
+        // SAFETY: the kernel takes one pointer, which the caller vouches for.
+        unsafe { self.launch(self.own_kernels()?.copy_as_told, &Shape::new(64, 512), &[&order], stream) }
+    }
+
+    unsafe fn call_on_host(&self, stream: RawStream, notice: Notice) -> Outcome {
+        within!(self, cuLaunchHostFunc(stream.0, give_notice, notice_as_data(notice)))
+    }
+
     unsafe fn fill(&self, to: Address, value: u8, bytes: usize, stream: RawStream) -> Outcome {
         within!(self, cuMemsetD8Async(to, value, bytes, stream.0))
     }
@@ -309,9 +363,47 @@ impl Device for CudaCard {
         within!(self, cuMemAdvise_v2(start, bytes, ADVISE_PREFERRED_LOCATION, Location::of(place, self.ordinal)))
     }
 
+    unsafe fn load_module(&self, image: &[u8]) -> Outcome<RawModule> {
+        within!(self, module = cuModuleLoadData(&mut module, image.as_ptr().cast())).map(RawModule)
+    }
+
+    unsafe fn unload_module(&self, module: RawModule) -> Outcome {
+        within!(self, cuModuleUnload(module.0))
+    }
+
+    unsafe fn kernel(&self, module: RawModule, name: &CStr) -> Outcome<Option<RawKernel>> {
+        let found = within!(self, kernel = cuModuleGetFunction(&mut kernel, module.0, name.as_ptr()));
+        unless_absent(found.map(RawKernel), &[NOT_FOUND])
+    }
+
+    unsafe fn parameter_sizes(&self, kernel: RawKernel) -> Option<Vec<usize>> {
+        let size = |at| within!(self, bytes = cuFuncGetParamInfo(kernel.0, at, &mut 0, &mut bytes));
+        (0..).map_while(|at| unless_absent(size(at), &[INVALID_VALUE]).transpose()).collect::<Outcome<_>>().ok()
+    }
+
+    #[inline]
+    unsafe fn launch(&self, kernel: RawKernel, shape: &Shape, arguments: &[*const u64], stream: RawStream) -> Outcome {
+        const WITHOUT_ASKING: u32 = 48 << 10;
+        let &Shape { grid: [x, y, z], block: [a, b, c], shared_bytes } = shape;
+        if shared_bytes > WITHOUT_ASKING {
+            within!(self, cuFuncSetAttribute(kernel.0, FUNCTION_MOST_SHARED_BYTES, shared_bytes as i32))?;
+        }
+        let arguments = arguments.as_ptr().cast_mut().cast();
+        within!(self, cuLaunchKernel(kernel.0, x, y, z, a, b, c, shared_bytes, stream.0, arguments, null_mut()))
+    }
+
+    fn architecture(&self) -> Outcome<u32> {
+        let [major, minor] = ATTRIBUTE_CAPABILITY.map(|part| self.number(part));
+        Ok(major? * 10 + minor?)
+    }
+
+    unsafe fn room_for_blocks(&self, kernel: RawKernel, threads: u32) -> Outcome<u32> {
+        let each = within!(self, each = cuOccupancyMaxActiveBlocksPerMultiprocessor(&mut each, kernel.0, threads, 0));
+        Ok(self.number(ATTRIBUTE_MULTIPROCESSORS)? * each?)
+    }
+
     unsafe fn spin(&self, duration: Duration, stream: RawStream) -> Outcome {
-        let (kernel, mut nanoseconds) = (self.spin_kernel()?, duration.as_nanos() as u64);
-        let mut arguments = [(&raw mut nanoseconds).cast::<c_void>()];
-        within!(self, cuLaunchKernel(kernel, 1, 1, 1, 1, 1, 1, 0, stream.0, arguments.as_mut_ptr(), null_mut()))
+        // SAFETY: the kernel takes one number, and the caller vouches for the stream.
+        unsafe { self.launch(self.own_kernels()?.spin, &Shape::new(1, 1), &[&(duration.as_nanos() as u64)], stream) }
     }
 }

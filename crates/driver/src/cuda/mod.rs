@@ -38,7 +38,7 @@ pub const LIBRARY: &str = "libcuda.so.1";
 pub const VISIBLE_DEVICES: &str = "CUDA_VISIBLE_DEVICES";
 pub const CONTROL_FILE: &str = "/dev/nvidiactl";
 
-/// Small kernels with a known effect, for trials. The simulator has a host function for each.
+/// Small kernels with a known effect, for trials and for file IO. The simulator has a host function for each.
 pub const KERNELS: &str = include_str!("kernels.ptx");
 
 pub fn parse_uuid(text: &str) -> Option<Uuid> {

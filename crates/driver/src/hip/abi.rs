@@ -4,7 +4,8 @@ use std::ffi::c_void;
 
 pub use crate::cuda::abi::{
     ADVISE_PREFERRED_LOCATION, ALLOCATION_PINNED, Access, FullProperties, GRANULARITY_RECOMMENDED, HANDLE_DESCRIPTOR,
-    HOST_PORTABLE_AND_MAPPED, POOL_RELEASE_THRESHOLD, STREAM_NON_BLOCKING, USER_OBJECT_MOVE, USER_OBJECT_NO_SYNC,
+    HOST_PORTABLE_AND_MAPPED, Location, POOL_RELEASE_THRESHOLD, STREAM_NON_BLOCKING, USER_OBJECT_MOVE,
+    USER_OBJECT_NO_SYNC,
 };
 
 pub type Status = i32;
@@ -50,6 +51,10 @@ pub const ATTRIBUTE_TOTAL_MEMORY: i32 = 84;
 pub const fn version(major: i32, minor: i32) -> i32 {
     major * 10_000_000 + minor * 100_000
 }
+
+/// `hipAmdFileRead` and `hipAmdFileWrite`, which only `hipGetProcAddress` finds. The last output is an `errno`, or its
+/// negative.
+pub type FileCall = unsafe extern "C" fn(u64, DevicePointer, u64, i64, *mut u64, *mut i32) -> Status;
 
 /// `dim3`. Calls take it by value, in two registers or on the stack, so no number of words can stand for it.
 #[repr(C)]
@@ -198,6 +203,18 @@ macro_rules! hip_calls {
             hipMemSetAccess(start: DevicePointer, bytes: usize, rights: *const Access, count: usize);
             hipMemUnmap(start: DevicePointer, bytes: usize);
             hipMemcpyAsync(to: DevicePointer, from: DevicePointer, bytes: usize, kind: i32, stream: Handle);
+            hipMemGetAddressRange(start: *mut DevicePointer, bytes: *mut u64, pointer: DevicePointer);
+            hipMemGetAccess(flags: *mut u64, user: *const Location, pointer: DevicePointer);
+            hipLaunchHostFunc(stream: Handle, function: extern "C" fn(*mut c_void), data: *mut c_void);
+            hipGetProcAddress(name: *const c_char, found: *mut usize, version: i32, flags: u64, why: *mut i32);
+            hipInit(flags: u32);
+            hipModuleLoadData(module: *mut Handle, image: *const c_void);
+            hipModuleUnload(module: Handle);
+            hipModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
+            hipModuleLaunchKernel(
+                function: Handle, grid_x: u32, grid_y: u32, grid_z: u32, block_x: u32, block_y: u32, block_z: u32,
+                shared_bytes: u32, stream: Handle, arguments: *const *const u64, extra: usize
+            );
             hipMemsetAsync(to: DevicePointer, value: i32, bytes: usize, stream: Handle);
             hipMemPrefetchAsync(start: DevicePointer, bytes: usize, to: Ordinal, stream: Handle);
             hipMemAdvise(start: DevicePointer, bytes: usize, advice: i32, place: Ordinal);

@@ -1,5 +1,8 @@
 //! [`Device`] over HIP.
 
+use std::ffi::CStr;
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::ptr::null_mut;
 use std::time::{Duration, Instant};
 
@@ -127,6 +130,16 @@ impl Device for HipCard {
     unsafe fn ipc_handle(&self, base: Address) -> Outcome<[u8; 64]> {
         let mut handle = [0; 64];
         within!(self, hipIpcGetMemHandle(&mut handle, base)).map(|()| handle)
+    }
+
+    /// Only mapped memory has access rights. HIP does not tell one reservation from the next.
+    fn allocation(&self, address: Address, _: Kind) -> Outcome<Option<Allocation>> {
+        let (card, mut start, mut bytes) = (self.refusable(), 0, 0);
+        let asked = within!(card, hipMemGetAddressRange(&mut start, &mut bytes, address));
+        Ok(unless_absent(asked, &[NOT_FOUND, INVALID_VALUE])?.map(|()| {
+            let rights = within!(card, hipMemGetAccess(&mut 0, &Location::of(Place::Card, self.ordinal), address));
+            Allocation { range: start..start + bytes, family: rights.ok().map(|()| 0) }
+        }))
     }
 
     fn new_pool(&self, options: PoolOptions) -> Outcome<RawPool> {
@@ -282,6 +295,27 @@ impl Device for HipCard {
         within!(self.on(stream), hipMemcpyAsync(to, from, bytes, COPY_BY_ADDRESSES, stream.0))
     }
 
+    unsafe fn move_directly(
+        &self,
+        direction: Direction,
+        file: BorrowedFd<'_>,
+        offset: u64,
+        memory: Range<Address>,
+    ) -> Option<std::io::Result<usize>> {
+        let mut moved = None;
+        // Only an error clears what the call has left as the thread's last.
+        let _ = self.refusable().within(|api| {
+            // SAFETY: the caller vouches for the memory.
+            moved = unsafe { super::files::transfer((api, self.hip.version), direction, file, offset, memory) };
+            matches!(moved, Some(Ok(_))).then_some(()).ok_or(Error::Unsupported("this file"))
+        });
+        moved
+    }
+
+    unsafe fn call_on_host(&self, stream: RawStream, notice: Notice) -> Outcome {
+        within!(self.on(stream), hipLaunchHostFunc(stream.0, give_notice, notice_as_data(notice)))
+    }
+
     unsafe fn fill(&self, to: Address, value: u8, bytes: usize, stream: RawStream) -> Outcome {
         within!(self.on(stream), hipMemsetAsync(to, value.into(), bytes, stream.0))
     }
@@ -295,6 +329,24 @@ impl Device for HipCard {
 
     unsafe fn prefer(&self, start: Address, bytes: usize, place: Place) -> Outcome {
         within!(self, hipMemAdvise(start, bytes, ADVISE_PREFERRED_LOCATION, self.place(place)))
+    }
+
+    unsafe fn load_module(&self, image: &[u8]) -> Outcome<RawModule> {
+        within!(self.refusable(), module = hipModuleLoadData(&mut module, image.as_ptr().cast())).map(RawModule)
+    }
+
+    unsafe fn unload_module(&self, module: RawModule) -> Outcome {
+        within!(self, hipModuleUnload(module.0))
+    }
+
+    unsafe fn kernel(&self, module: RawModule, name: &CStr) -> Outcome<Option<RawKernel>> {
+        let found = within!(self.refusable(), kernel = hipModuleGetFunction(&mut kernel, module.0, name.as_ptr()));
+        unless_absent(found.map(RawKernel), &[NOT_FOUND])
+    }
+
+    unsafe fn launch(&self, kernel: RawKernel, shape: &Shape, arguments: &[*const u64], stream: RawStream) -> Outcome {
+        let (&Shape { grid: [x, y, z], block: [a, b, c], shared_bytes }, card) = (shape, self.on(stream));
+        within!(card, hipModuleLaunchKernel(kernel.0, x, y, z, a, b, c, shared_bytes, stream.0, arguments.as_ptr(), 0))
     }
 
     unsafe fn spin(&self, _: Duration, _: RawStream) -> Outcome {

@@ -2,6 +2,7 @@
 
 pub mod abi;
 mod card;
+mod files;
 pub mod kfd;
 mod monitor;
 mod runtime;

@@ -1,6 +1,7 @@
 //! What a pointer is, and who can touch it. Nothing else in the project reads a pointer's attributes.
 
 mod addressing;
+mod extent;
 mod joint;
 mod operations;
 mod staging;
@@ -10,6 +11,7 @@ use gpuslice_driver::device::Addressing;
 pub use gpuslice_driver::device::Kind;
 
 pub(crate) use addressing::addressing;
+pub use extent::extent;
 pub use joint::{Joint, joint};
 pub use operations::{copy, prefetch, zero};
 pub use staging::{Batch, Staging, stage};

@@ -78,6 +78,10 @@ runtime! {
         let device = mapping.map_or(0, |mapping| mapping.block.device as u32);
         out.set(PointerAttributes { device, location, ..Default::default() })
     });
+    rtMemGetAddressRange(pointer: u64, start: Out<u64>, bytes: Out<u64>) => {
+        call!(cuMemGetAddressRange_v2(start, bytes, pointer)).map_err(|_| INVALID_VALUE)
+    };
+    rtMemGetAccess(pointer: u64, user: usize, flags: Out<u64>) => call!(cuMemGetAccess(flags, user, pointer));
     rtMemManagedPrefetchAsync(start: u64, bytes: u64, to: Location, flags: u32, stream: Handle) => {
         call!(cuMemPrefetchAsync_v2(start, bytes, to, flags, stream))
     };

@@ -1,7 +1,8 @@
-//! Streams, events, models and launches. Every kernel spins for the nanoseconds in its first argument.
+//! Streams, events, models and launches. A kernel from a loaded binary is one of the simulated CUDA card's, with a
+//! thread for each block. Any other spins for the nanoseconds in its first argument.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::c_void;
+use std::ffi::{c_char, c_void};
 use std::sync::Mutex;
 
 use gpuslice_driver::cann::abi::*;
@@ -11,13 +12,16 @@ use super::{lock, outcome_of};
 use crate::cuda::Outcome;
 use crate::cuda::api::contexts::cuCtxSynchronize;
 use crate::cuda::api::copies::*;
-use crate::cuda::api::launches::{cuGraphDestroy, cuGraphLaunch, cuLaunchKernel};
+use crate::cuda::api::launches::*;
 use crate::cuda::api::streams::*;
 use crate::cuda::driver::CAPTURE_MODE;
 use crate::ffi::{In, Out};
 
 /// The block of a kernel's arguments.
 pub type Arguments = In<u64>;
+
+/// Added to the handle of a function that was found by its name.
+const LOADED: Handle = 0x5100_0000;
 
 /// The model that each stream is bound to. Its work is recorded as in a capture, which the runtime does not admit to.
 static BOUND: Mutex<BTreeMap<Handle, Handle>> = Mutex::new(BTreeMap::new());
@@ -100,7 +104,20 @@ runtime! {
         launch(blocks, info.get()?, stream)
     };
     rtLaunchKernelWithArgsArray(function: Handle, blocks: u32, stream: Handle, config: usize, each: In<Arguments>) => {
-        launch(blocks, each.get()?, stream)
+        match function.checked_sub(LOADED) {
+            Some(kernel @ ..0x100) => call!(cuLaunchKernel(kernel, blocks, 1, 1, 1, 1, 1, 0, stream, each)),
+            _ => launch(blocks, each.get()?, stream),
+        }
+    };
+    rtsBinaryLoadFromData(image: In<c_char>, bytes: u64, options: usize, binary: Out<Handle>) => {
+        call!(cuModuleLoadData(binary, image))
+    };
+    rtsBinaryUnload(binary: Handle) => call!(cuModuleUnload(binary));
+    rtsFuncGetByName(binary: Handle, name: In<c_char>, function: Out<Handle>) => {
+        function.set(LOADED + outcome_of(|it| call!(cuModuleGetFunction(it, binary, name))).map_err(|_| INVALID_VALUE)?)
+    };
+    rtsLaunchHostFunc(stream: Handle, function: extern "C" fn(*mut c_void), data: usize) => {
+        call!(cuLaunchHostFunc(stream, function, data))
     };
     rtLaunchSIMTKernelWithArgsArray(
         function: Handle, grid: Extent, block: Extent, shared: u64, stream: Handle, config: usize, each: In<Arguments>

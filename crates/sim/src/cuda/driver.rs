@@ -104,6 +104,7 @@ pub fn enter(name: &str, body: impl FnOnce(&mut Call) -> Outcome) -> Status {
     if owner != std::process::id() && (needs_init || owner != 0) {
         return NOT_INITIALIZED;
     }
+    assert!(!super::host_calls::IS_IN_HOST_CALL.get(), "{name} was called by a host function, where it can hang");
     simulated::fault(name).unwrap_or_else(|| {
         let per_thread = name.ends_with("_ptsz") || name.ends_with("_ptds");
         body(&mut Call { driver: OnceCell::new(), per_thread }).err().unwrap_or(SUCCESS)

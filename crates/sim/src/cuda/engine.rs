@@ -10,6 +10,7 @@ use gpuslice_driver::cuda::abi::*;
 
 use super::Outcome;
 use super::capture::UserObject;
+use super::host_calls::HostCall;
 use super::memory::AddressSpace;
 use super::timeline;
 
@@ -24,6 +25,13 @@ pub enum Operation {
     Spin(Duration),
     Add(u64, u32),
     AwaitWord(u64, Duration),
+    Mix {
+        words: [u64; 3],
+        salt: u32,
+        threads: u32,
+    },
+    CopyAsTold(u64),
+    Host(HostCall),
     Copy {
         to: u64,
         from: u64,
@@ -176,6 +184,21 @@ impl Engine {
                 return Ok(Step::DoneAt(self.streams.get(&other).map_or(now, |other| other.free_at).max(start)));
             }
             Operation::Add(word, amount) => drop(self.memory.word(device, word)?.fetch_add(amount, SeqCst)),
+            Operation::Mix { words, salt, threads } => (0..u64::from(threads)).try_for_each(|thread| {
+                let [out, a, b] = words.map(|start| self.memory.word(device, start + 4 * thread));
+                let terms = [(out?, 3), (a?, 5), (b?, 7)].map(|(word, factor)| word.load(SeqCst).wrapping_mul(factor));
+                out.map(|out| out.store(terms.into_iter().fold(salt, u32::wrapping_add), SeqCst))
+            })?,
+            Operation::CopyAsTold(order) => {
+                let mut told = [0u64; 3];
+                self.memory.check_use(device, order, 24).and(self.memory.copy(told.as_mut_ptr() as u64, order, 24))?;
+                let [to, from, bytes] = told;
+                self.memory.check_use(device, to, bytes).and(self.memory.check_use(device, from, bytes))?;
+                self.memory.copy(to, from, bytes)?;
+            }
+            Operation::Host(ref call) => {
+                return Ok(if call.has_returned() { Step::DoneAt(now) } else { Step::NotBefore(now + POLL) });
+            }
             Operation::Copy { to, from, bytes } => self.memory.copy(to, from, bytes)?,
             Operation::Write { to, ref bytes } => self.memory.copy(to, bytes.as_ptr() as u64, bytes.len() as u64)?,
             Operation::Fill { to, pattern, bytes } => {

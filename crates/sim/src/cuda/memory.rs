@@ -177,6 +177,12 @@ impl AddressSpace {
         (address - start < mapping.bytes).then_some((start, mapping))
     }
 
+    /// The start and the size of the one that holds the address.
+    pub fn reservation(&self, address: u64) -> Option<(DevicePointer, u64)> {
+        let (&start, &bytes) = self.reservations.range(..=address).next_back()?;
+        (address - start < bytes).then_some((start, bytes))
+    }
+
     pub fn overlaps(&self, start: u64, bytes: u64) -> bool {
         let last = self.mappings.range(..start.saturating_add(bytes)).next_back();
         last.is_some_and(|(other, mapping)| other + mapping.bytes > start)

@@ -6,6 +6,7 @@ pub mod api;
 pub mod capture;
 pub mod client;
 pub mod engine;
+mod host_calls;
 pub mod memory;
 mod nvml;
 mod timeline;

@@ -84,6 +84,10 @@ calls! {
             PointerAttributes { kind, device, device_pointer: pointer, host_pointer, is_managed, flags: 0 }
         }))
     };
+    hipMemGetAddressRange(start: Out<u64>, bytes: Out<u64>, pointer: u64) => |_| {
+        cuda!(pointers::cuMemGetAddressRange_v2(start, bytes, pointer))
+    };
+    hipMemGetAccess(flags: Out<u64>, user: usize, pointer: u64) => |_| cuda!(pointers::cuMemGetAccess(flags, user, pointer));
     hipMemPrefetchAsync(start: u64, bytes: u64, to: Ordinal, stream: Handle) => |_| {
         cuda!(pointers::cuMemPrefetchAsync_v2(start, bytes, location(to), 0, stream))
     };

@@ -46,6 +46,7 @@ macro_rules! own {
 }
 
 mod devices;
+mod files;
 pub mod kfd;
 mod lookup;
 mod memory;

@@ -61,6 +61,10 @@ calls! {
         own!(hipModuleLaunchKernel(function, x, y, z, block.x, block.y, block.z, 0, stream, arguments, 0))
     };
 
+    hipLaunchHostFunc(stream: Handle, function: extern "C" fn(*mut std::ffi::c_void), data: usize) => |_| {
+        cuda!(launches::cuLaunchHostFunc(stream, function, data))
+    };
+
     hipGraphInstantiate hipGraphInstantiateWithFlags(ready: Out<Handle>, graph: Handle) => |_| {
         cuda!(launches::cuGraphInstantiateWithFlags(ready, graph, 0))
     };

@@ -5,6 +5,7 @@
 
 mod allowance;
 mod arena;
+mod census;
 mod chunks;
 mod debug;
 mod directory;
@@ -20,6 +21,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU64, AtomicUsize};
 
+pub(crate) use census::block_around;
 use chunks::Chunks;
 use directory::{Directory, key_of};
 use heap::Heap;
@@ -104,6 +106,7 @@ impl Pool {
             pool.fill(initial)?;
         }
         quota::follow(&pool)?;
+        census::enrol(&pool);
         Ok(pool)
     }
 

@@ -26,7 +26,7 @@ pub type Pieces = Vec<Range<Address>>;
 pub struct Pages {
     card: Card,
     pub size: u64,
-    reservation: Range<Address>,
+    pub reservation: Range<Address>,
     listing: Option<Listing>,
     /// Whether work may still be using it, so that it must outlast the pool.
     pub is_abandoned: bool,

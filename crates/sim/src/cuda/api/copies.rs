@@ -10,6 +10,7 @@ use crate::cuda::client::is_nvidia;
 use crate::cuda::driver::Call;
 use crate::cuda::engine::{Operation, Progress};
 use crate::cuda::memory::addressing;
+use crate::ffi::In;
 
 exports! {
     cuMemcpy cuMemcpy_ptds cuMemcpyHtoD_v2 cuMemcpyHtoD_v2_ptds cuMemcpyDtoH_v2 cuMemcpyDtoH_v2_ptds
@@ -24,6 +25,11 @@ exports! {
         let done = copy(call, to, from, bytes, stream)?;
         // A copy to pageable memory is over when the call returns.
         if call.engine.memory.find(to).is_none() { call.wait(done) } else { Ok(()) }
+    };
+    cuMemcpyBatchAsync_v2(
+        to: In<u64>, from: In<u64>, bytes: In<u64>, count: usize, how: usize, firsts: usize, kinds: usize, stream: Handle
+    ) => |call| {
+        (0..count).rev().try_for_each(|at| copy(call, to.nth(at)?, from.nth(at)?, bytes.nth(at)?, stream).map(drop))
     };
     cuMemsetD8_v2 cuMemsetD8_v2_ptds(to: u64, value: u8, count: u64) => |call| fill(call, to, [value; 4], count, 0);
     cuMemsetD8Async cuMemsetD8Async_ptsz(to: u64, value: u8, count: u64, stream: Handle) => |call| {

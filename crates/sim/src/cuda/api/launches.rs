@@ -1,6 +1,6 @@
 //! Modules, kernels and graphs. A module is PTX text, and a kernel in it runs as the host function of the same name.
 
-use std::ffi::c_char;
+use std::ffi::{c_char, c_void};
 use std::time::Duration;
 
 use gpuslice_driver::cuda::abi::*;
@@ -9,19 +9,25 @@ use super::memory::new_block;
 use crate::cuda::Outcome;
 use crate::cuda::driver::{Call, Resource};
 use crate::cuda::engine::Operation;
+use crate::cuda::host_calls::HostCall;
 use crate::cuda::memory::{Kind, Mapping};
 use crate::ffi::{In, Out};
 
 type Arguments = In<In<u64>>;
 type Kernel = fn(Arguments) -> Outcome<Operation>;
 
-/// The handle of a function is its place in this table, plus one.
-const KERNELS: [(&str, Kernel); 3] = [
-    ("spin", |arguments| Ok(Operation::Spin(Duration::from_nanos(arguments.get()?.get()?)))),
-    ("increment", |arguments| Ok(Operation::Add(arguments.get()?.get()?, 1))),
-    ("await_word", |arguments| {
+/// The handle of a function is its place in this table, plus one. Each has its name, and its count of parameters.
+const KERNELS: [(&str, usize, Kernel); 5] = [
+    ("spin", 1, |arguments| Ok(Operation::Spin(Duration::from_nanos(arguments.get()?.get()?)))),
+    ("increment", 1, |arguments| Ok(Operation::Add(arguments.get()?.get()?, 1))),
+    ("await_word", 2, |arguments| {
         Ok(Operation::AwaitWord(arguments.get()?.get()?, Duration::from_nanos(arguments.nth(1)?.get()?)))
     }),
+    ("mix", 4, |arguments| {
+        let [out, a, b, salt] = [0, 1, 2, 3].map(|at| arguments.nth(at)?.get());
+        Ok(Operation::Mix { words: [out?, a?, b?], salt: salt? as u32, threads: 0 })
+    }),
+    ("copy_as_told", 1, |arguments| Ok(Operation::CopyAsTold(arguments.get()?.get()?))),
 ];
 
 exports! {
@@ -32,7 +38,14 @@ exports! {
     cuModuleGetFunction(function: Out<Handle>, module: Handle, name: In<c_char>) => |call| {
         let Some(Resource::Module(text)) = call.resources.get(&module) else { return Err(INVALID_HANDLE) };
         let name = name.text().ok().filter(|name| text.contains(&format!(".entry {name}"))).ok_or(NOT_FOUND)?;
-        function.set(1 + KERNELS.iter().position(|(known, _)| *known == name).ok_or(NOT_SUPPORTED)?)
+        function.set(1 + KERNELS.iter().position(|(known, ..)| *known == name).ok_or(NOT_SUPPORTED)?)
+    };
+    cuFuncGetParamInfo(function: Handle, at: usize, offset: Out<usize>, bytes: Out<usize>) => |_| {
+        KERNELS.get(function.wrapping_sub(1)).filter(|kernel| at < kernel.1).ok_or(INVALID_VALUE)?;
+        offset.set(8 * at).and(bytes.set(8))
+    };
+    cuLaunchHostFunc cuLaunchHostFunc_ptsz(stream: Handle, function: extern "C" fn(*mut c_void), data: usize) => |call| {
+        call.queue(stream, [Operation::Host(HostCall::new(function, data))]).map(drop)
     };
     cuModuleUnload cuGraphDestroy cuGraphExecDestroy(handle: Handle) => |call| call.remove(handle);
     cuLaunchKernel cuLaunchKernel_ptsz cuLaunchCooperativeKernel cuLaunchCooperativeKernel_ptsz(
@@ -68,11 +81,12 @@ fn operations_of(call: &Call, graph: Handle) -> Outcome<Vec<Operation>> {
 }
 
 fn launch(call: &mut Call, function: Handle, config: &LaunchConfig, arguments: Arguments) -> Outcome {
-    let (_, kernel) = KERNELS.get(function.wrapping_sub(1)).ok_or(INVALID_HANDLE)?;
+    let (.., kernel) = KERNELS.get(function.wrapping_sub(1)).ok_or(INVALID_HANDLE)?;
     let threads = config.grid.iter().chain(&config.block).fold(1, |all: u32, &size| all.saturating_mul(size));
     let operation = match kernel(arguments)? {
         _ if threads == 0 => return Err(INVALID_VALUE),
         Operation::Add(word, _) => Operation::Add(word, threads),
+        Operation::Mix { words, salt, .. } => Operation::Mix { words, salt, threads },
         other => other,
     };
     let done = call.queue(config.stream, [operation])?;

@@ -20,6 +20,14 @@ exports! {
     cuPointerGetAttributes(count: u32, attributes: In<i32>, values: In<Out<u32>>, pointer: u64) => |call| {
         (0..count as usize).try_for_each(|at| describe(call, pointer, attributes.nth(at)?, values.nth(at)?))
     };
+    cuMemGetAddressRange_v2(start: Out<u64>, bytes: Out<u64>, pointer: u64) => |call| {
+        let (at, mapping) = call.current().and(call.engine.memory.find(pointer).ok_or(NOT_FOUND))?;
+        start.set(at).and(bytes.set(mapping.bytes))
+    };
+    cuMemGetAccess(flags: Out<u64>, user: usize, pointer: u64) => |call| {
+        let memory = &call.engine.memory;
+        memory.find(pointer).and(memory.reservation(pointer)).map_or(Err(INVALID_VALUE), |_| flags.set(READ_WRITE as u64))
+    };
     cuMemPrefetchAsync_v2 cuMemPrefetchAsync_v2_ptsz(
         start: u64, bytes: u64, to: Location, flags: u32, stream: Handle
     ) => |call| {
@@ -47,6 +55,11 @@ fn describe(call: &Call, pointer: u64, attribute: i32, value: Out<u32>) -> Outco
             value.set(kind.map_or(0, |kind| if kind == Kind::Pinned { MEMORY_TYPE_HOST } else { MEMORY_TYPE_DEVICE }))
         }
         POINTER_ORDINAL => value.cast().set(mapping.map_or(NO_ORDINAL, |mapping| mapping.block.device)),
+        POINTER_RANGE_START | POINTER_RANGE_SIZE => {
+            let own = memory.find(pointer).map(|(start, mapping)| (start, mapping.bytes));
+            let (start, bytes) = memory.reservation(pointer).or(own).unwrap_or_default();
+            value.cast().set(if attribute == POINTER_RANGE_START { start } else { bytes })
+        }
         POINTER_ON_DEVICE => {
             call.current()?;
             let reaches_pageable = match addressing() {

@@ -1,0 +1,57 @@
+//! File IO to and from memory of any kind, at any alignment and size.
+//!
+//! Every form ends in one engine. A [job](job) cuts requests into parcels, which a [crew](crew) of threads
+//! [moves](mover), each through a [lane](lane) of pinned memory. The [disk](disk) side picks the page cache or direct IO
+//! for each parcel.
+
+mod cache;
+mod crew;
+mod descriptor;
+mod disk;
+mod job;
+mod lane;
+mod mover;
+mod ordered;
+mod parcels;
+mod ring;
+mod safe;
+pub mod safetensors;
+mod span;
+mod traffic;
+
+pub use descriptor::File;
+pub use gpuslice_driver::device::Direction;
+pub use job::{Batch, perform, perform_all, submit};
+pub use ordered::{Timing, enqueue};
+pub use safe::{Future, Memory};
+pub use span::{Span, deregister, register};
+pub use traffic::{Traffic, traffic};
+
+/// Direct IO takes whole blocks of this size.
+const BLOCK: usize = 4096;
+
+/// Which bytes move.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Part {
+    pub size: usize,
+    pub file_offset: u64,
+    pub buffer_offset: usize,
+}
+
+impl Part {
+    /// The first `size` bytes of the buffer.
+    pub fn new(size: usize, file_offset: u64) -> Self {
+        Self { size, file_offset, buffer_offset: 0 }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub direction: Direction,
+    pub file: &'a File,
+    pub span: Span<'a>,
+    pub part: Part,
+}
+fn tune(name: &str, usual: usize) -> usize {
+    std::env::var(name).map_or(usual, |it| it.parse().unwrap())
+}
