@@ -1,4 +1,6 @@
-"""Pointer residency, memory resources and file IO for GPUs. Importing this starts no driver."""
+"""Pointer residency, memory resources, file IO and task graphs for GPUs. Importing this starts no driver."""
+
+import atexit
 
 from gpuslice import cupy as cupy
 from gpuslice import mr
@@ -10,16 +12,25 @@ from gpuslice._native import (
     Buffer,
     File,
     Future,
+    Graph,
+    Kernel,
+    Module,
+    Region,
     Residency,
+    Run,
+    Runner,
     Stream,
     StreamPool,
     __version__,
     card_count,
     current_card,
+    drain_runs,
     file_traffic,
     memory_info,
+    read,
     residency,
     synchronize,
+    write,
 )
 from gpuslice.errors import (
     DriverError,
@@ -28,8 +39,12 @@ from gpuslice.errors import (
     InvalidError,
     NoCardError,
     OutOfMemoryError,
+    TaskError,
     UnsupportedError,
 )
+
+# A host function cannot run once Python has begun to exit.
+atexit.register(drain_runs)
 
 # The frameworks' modules are left out, so that `import *` does not hide the frameworks themselves.
 __all__ = [
@@ -38,13 +53,20 @@ __all__ = [
     "Error",
     "File",
     "Future",
+    "Graph",
     "InstallError",
     "InvalidError",
+    "Kernel",
+    "Module",
     "NoCardError",
     "OutOfMemoryError",
+    "Region",
     "Residency",
+    "Run",
+    "Runner",
     "Stream",
     "StreamPool",
+    "TaskError",
     "UnsupportedError",
     "__version__",
     "card_count",
@@ -52,6 +74,8 @@ __all__ = [
     "file_traffic",
     "memory_info",
     "mr",
+    "read",
     "residency",
     "synchronize",
+    "write",
 ]

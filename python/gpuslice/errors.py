@@ -25,5 +25,11 @@ class DriverError(Error, RuntimeError):
     """A call of the vendor's driver failed."""
 
 
+class TaskError(Error, RuntimeError):
+    """A task of a run failed. `task` is its name, and `__cause__` its own error."""
+
+    task: str
+
+
 class InstallError(Error, RuntimeError):
     """A framework cannot be put on the pool: it is too late, or something is missing."""

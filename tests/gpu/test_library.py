@@ -40,6 +40,9 @@ PROGRAMS = {
     "file:torch_gds_on_the_drop_in": ON_DROP_IN,
     "file:kvikio_on_the_drop_in": ON_DROP_IN,
     "file:cuda_python_on_the_drop_in": ON_DROP_IN,
+    "runner:the_examples_pass": [],
+    "runner:arrays_of_each_library_are_arguments": [],
+    "runner:a_first_launch_beside_the_resident_kernel_finishes": [],
 }
 OPTIONAL = {"library:rmm_buffers": "rmm", "file:kvikio_on_the_drop_in": "kvikio"}
 

@@ -29,6 +29,8 @@ typedef enum gpuslice_status {
   // A fault in gpuslice itself.
   GPUSLICE_INTERNAL = 9,
   GPUSLICE_CANCELLED = 10,
+  // A task of a run has failed, and not for want of memory.
+  GPUSLICE_TASK = 11,
 } gpuslice_status;
 
 // Requests that run side by side, in no order. A batch of one is a future.
@@ -42,8 +44,21 @@ typedef struct gpuslice_event gpuslice_event;
 // A regular file. Requests that are under way keep it open.
 typedef struct gpuslice_file gpuslice_file;
 
+// Tasks, which run as if one by one. It cannot be changed while a run has it.
+typedef struct gpuslice_graph gpuslice_graph;
+
+// A kernel, or a device function.
+typedef struct gpuslice_kernel gpuslice_kernel;
+
+// Code on a card. It stays loaded while any kernel or graph has it.
+typedef struct gpuslice_module gpuslice_module;
+
 // A reference to a memory resource. Each one that a call gives is released with gpuslice_resource_release.
 typedef struct gpuslice_resource gpuslice_resource;
+
+typedef struct gpuslice_run gpuslice_run;
+
+typedef struct gpuslice_runner gpuslice_runner;
 
 typedef struct gpuslice_stream_pool gpuslice_stream_pool;
 
@@ -106,6 +121,64 @@ typedef struct gpuslice_traffic {
   uint64_t vendor;
 } gpuslice_traffic;
 
+// What a task does: one of the constants below.
+typedef uint32_t gpuslice_work;
+
+// What an argument is: one of the constants below.
+typedef uint32_t gpuslice_use;
+
+// A range of memory, of a file or of a token. For a part of one, add to its start and lower its size.
+typedef struct gpuslice_region {
+  // Both are 0 for memory at a fixed address, which is then the start.
+  uint32_t graph;
+  uint32_t slot;
+  uint64_t start;
+  uint64_t size;
+} gpuslice_region;
+
+typedef struct gpuslice_argument {
+  gpuslice_use kind;
+  struct gpuslice_region region;
+  int64_t integer;
+  double real;
+} gpuslice_argument;
+
+// Gets each argument as a word, on a thread of the run's. It gives 0, or else the task has failed. It must not throw.
+typedef int (*gpuslice_host_fn)(const uint64_t *arguments, void *user);
+
+// Leave what the work does not need at zero.
+typedef struct gpuslice_task {
+  gpuslice_work work;
+  struct gpuslice_kernel *kernel;
+  const struct gpuslice_argument *arguments;
+  size_t argument_count;
+  // In these two, a 0 after the first is 1.
+  uint32_t grid[3];
+  uint32_t block[3];
+  uint32_t shared_bytes;
+  uint8_t fill;
+  gpuslice_host_fn host;
+  void *user;
+  // What orders it too, but is not passed to it.
+  const struct gpuslice_argument *after;
+  size_t after_count;
+  const char *name;
+  // Whether a dump of the marked tasks has it.
+  bool is_marked;
+} gpuslice_task;
+
+// What to take from a source. Each list ends in NULL, or is NULL.
+typedef struct gpuslice_entries {
+  // `__global__` functions.
+  const char *const *kernels;
+  // `__device__` functions, each of which all threads of one block call.
+  const char *const *functions;
+  // The size of that block. 0 is 256.
+  uint32_t threads;
+  // For NVRTC.
+  const char *const *options;
+} gpuslice_entries;
+
 // In bytes. Live blocks count by the sizes that were asked for; reserved is all that the pool holds.
 typedef struct gpuslice_usage {
   size_t live;
@@ -147,6 +220,63 @@ typedef struct gpuslice_async_options {
 typedef void *(*gpuslice_allocate_fn)(size_t bytes, void *stream, void *user);
 
 typedef void (*gpuslice_free_fn)(void *pointer, size_t bytes, void *stream, void *user);
+
+// What a run gives for a parameter: a file, or else memory at a fixed address or a number.
+typedef struct gpuslice_binding {
+  const char *name;
+  struct gpuslice_argument value;
+  struct gpuslice_file *file;
+} gpuslice_binding;
+
+// For one run. Zeros give the defaults, with no diagnostics.
+typedef struct gpuslice_settings {
+  const struct gpuslice_binding *bindings;
+  size_t binding_count;
+  // The run launches once this stream, and the default one, have done what they were given so far.
+  void *after;
+  // "resident" or "streams".
+  const char *engine;
+  // The most blocks of a resident kernel.
+  uint32_t workers;
+  // What the name of each diagnostic's file begins with.
+  const char *prefix;
+  // "tasks" or "phases".
+  const char *timeline;
+  // "marked" or "all".
+  const char *dump;
+  // "compute", "memory" or "cache"; or CUPTI's metrics, with commas between.
+  const char *counters;
+  bool dependencies;
+  bool scopes;
+} gpuslice_settings;
+
+#define GPUSLICE_READ 1
+
+// The task may read it too.
+#define GPUSLICE_WRITE 2
+
+#define GPUSLICE_INTEGER 3
+
+// It becomes a float or a double, as the parameter is. Where the runtime does not tell that, it stays a double.
+#define GPUSLICE_REAL 4
+
+// The integer is passed as it is.
+#define GPUSLICE_BITS 5
+
+// The region is one from gpuslice_graph_scalar_parameter.
+#define GPUSLICE_SCALAR 6
+
+#define GPUSLICE_KERNEL 1
+
+#define GPUSLICE_FUNCTION 2
+
+// Its arguments are the target and the source, of one size. One may be of a file.
+#define GPUSLICE_COPY 3
+
+// Its one argument is the target.
+#define GPUSLICE_FILL 4
+
+#define GPUSLICE_HOST 5
 
 // In place of a kind, for pointers that have different ones.
 #define GPUSLICE_MIXED 4
@@ -291,6 +421,52 @@ int gpuslice_io_deregister(void *pointer);
 
 int gpuslice_io_traffic(struct gpuslice_traffic *out);
 
+int gpuslice_graph_create(uint32_t card, struct gpuslice_graph **out);
+
+// Its runs go on.
+int gpuslice_graph_release(struct gpuslice_graph *graph);
+
+// Tasks are numbered from 0. If one is refused, the graph runs as before.
+int gpuslice_graph_add(struct gpuslice_graph *graph, const struct gpuslice_task *task);
+
+// Uninitialised memory, from its first task to its last. Only tasks of the present scope, or within it, may use it.
+int gpuslice_graph_temporary(struct gpuslice_graph *graph, size_t size, struct gpuslice_region *out);
+
+// It holds no data, and only orders tasks.
+int gpuslice_graph_token(struct gpuslice_graph *graph, struct gpuslice_region *out);
+
+// All of the file, to take parts of.
+int gpuslice_graph_file(struct gpuslice_graph *graph, struct gpuslice_file *file, struct gpuslice_region *out);
+
+// Memory of at least this size, which each run gives under this name.
+int gpuslice_graph_parameter(struct gpuslice_graph *graph, const char *name, size_t size, struct gpuslice_region *out);
+
+int gpuslice_graph_file_parameter(struct gpuslice_graph *graph, const char *name, struct gpuslice_region *out);
+
+int gpuslice_graph_scalar_parameter(struct gpuslice_graph *graph, const char *name, struct gpuslice_region *out);
+
+int gpuslice_graph_enter_scope(struct gpuslice_graph *graph, const char *name);
+
+int gpuslice_graph_leave_scope(struct gpuslice_graph *graph);
+
+// PTX, a cubin or a fat binary; a HIP code object; or an Ascend binary. It is copied.
+int gpuslice_module_load(uint32_t card, const void *image, size_t bytes, struct gpuslice_module **out);
+
+// Compiles CUDA C with NVRTC.
+int gpuslice_module_compile(uint32_t card,
+                            const char *source,
+                            struct gpuslice_entries entries,
+                            struct gpuslice_module **out);
+
+int gpuslice_module_kernel(struct gpuslice_module *module, const char *name, struct gpuslice_kernel **out);
+
+int gpuslice_module_release(struct gpuslice_module *module);
+
+// From a CUfunction, as cudaGetFuncBySymbol gives, or a hipFunction_t. It must stay loaded.
+int gpuslice_kernel_from_handle(uint32_t card, void *handle, const char *name, struct gpuslice_kernel **out);
+
+int gpuslice_kernel_release(struct gpuslice_kernel *kernel);
+
 // A pool of device memory. Here and below, a maximum of 0 is none.
 int gpuslice_pool_create(uint32_t card, size_t initial, size_t maximum, struct gpuslice_resource **out);
 
@@ -415,6 +591,26 @@ int gpuslice_callback_create(uint32_t card,
                              gpuslice_free_fn deallocate,
                              void *user,
                              struct gpuslice_resource **out);
+
+// `depth` is how many runs may be between their submission and the end of their drain.
+int gpuslice_runner_create(uint32_t card, size_t depth, struct gpuslice_runner **out);
+
+// Waits for all its runs.
+int gpuslice_runner_release(struct gpuslice_runner *runner);
+
+// Waits for room in the pipeline, and returns. All memory of the run must stay until it is done. The settings may be NULL.
+int gpuslice_runner_submit(struct gpuslice_runner *runner,
+                           struct gpuslice_graph *graph,
+                           const struct gpuslice_settings *settings,
+                           struct gpuslice_run **out);
+
+// Waits for the end of its drain, and gives its status.
+int gpuslice_run_wait(struct gpuslice_run *run);
+
+int gpuslice_run_is_done(struct gpuslice_run *run, bool *out);
+
+// The run goes on.
+int gpuslice_run_release(struct gpuslice_run *run);
 
 // Describes the calling thread's last failure, or is empty. The text lasts until that thread's next failure.
 const char *gpuslice_last_error(void);

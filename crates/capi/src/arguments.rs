@@ -33,3 +33,14 @@ pub unsafe fn path<'a>(start: *const c_char) -> Result<&'a Path> {
     // SAFETY: the caller's promise is passed on.
     Ok(Path::new(OsStr::from_bytes(unsafe { text(start, "path") }?.to_bytes())))
 }
+
+/// Null gives the empty text.
+///
+/// # Safety
+/// As for [`text`].
+#[inline]
+pub unsafe fn utf8<'a>(start: *const c_char, what: &str) -> Result<&'a str> {
+    // SAFETY: the caller's promise is passed on.
+    let text = if start.is_null() { c"" } else { unsafe { text(start, what) }? };
+    text.to_str().map_err(|_| Error::Invalid(format!("the {what} {text:?} is not UTF-8")))
+}

@@ -27,6 +27,8 @@ pub enum gpuslice_status {
     /// A fault in gpuslice itself.
     GPUSLICE_INTERNAL = 9,
     GPUSLICE_CANCELLED = 10,
+    /// A task of a run has failed, and not for want of memory.
+    GPUSLICE_TASK = 11,
 }
 use gpuslice_status::*;
 
@@ -73,6 +75,8 @@ pub fn failed(error: Error) -> gpuslice_status {
         Error::Closed(_) => GPUSLICE_CLOSED,
         Error::Driver(_) => GPUSLICE_DRIVER,
         Error::Io(_) | Error::File { .. } => GPUSLICE_IO,
+        Error::Task { cause, .. } if matches!(*cause, Error::OutOfMemory { .. }) => GPUSLICE_OUT_OF_MEMORY,
+        Error::Task { .. } => GPUSLICE_TASK,
         Error::Cancelled => GPUSLICE_CANCELLED,
         _ => GPUSLICE_INVALID,
     }

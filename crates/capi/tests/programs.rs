@@ -62,6 +62,12 @@ fn any_card_files_in_every_form() {
 }
 
 #[test]
+fn any_card_a_graph_runs_again_with_new_arguments() {
+    let kernels = format!("#define KERNELS {:?}\n", include_str!("../../driver/src/cuda/kernels.ptx"));
+    run(&(kernels + include_str!("c/runner.c")), Cards::all());
+}
+
+#[test]
 fn any_card_bad_arguments_are_errors() {
     run(include_str!("c/bad_arguments.c"), [Cards::any()]);
 }

@@ -31,6 +31,7 @@ const DROP_INS: &str = "file";
 const ALIASES: &[&str] = &[
     "libcuda.so",
     cuda::nvml::LIBRARY,
+    cuda::cupti::LIBRARY,
     cann::LIBRARY,
     cann::ACL_LIBRARY,
     cann::dcmi::LIBRARY,

@@ -240,9 +240,13 @@ pub trait Device: Send + Sync {
         // SAFETY: the caller vouches for the ranges.
         unsafe { copy_each(self, copies, stream) }
     }
-    /// Readies [`Self::copy_as_told`], where a kernel can be shipped.
-    fn can_copy_as_told(&self) -> bool {
+    /// Readies the next two, where kernels can be shipped. The first call takes milliseconds.
+    fn load_copy_kernels(&self) -> bool {
         false
+    }
+    /// Between memory that the card can touch. Of what the CPU has just written, it is faster than [`Self::copy`].
+    unsafe fn copy_by_kernel(&self, _copy: CopyOrder, _stream: RawStream) -> Outcome {
+        Err(Error::Unsupported("a kernel of our own"))
     }
     /// Does the [`CopyOrder`] that lies at `order` when the stream gets there. All of it is memory that the card can touch.
     unsafe fn copy_as_told(&self, _order: Address, _stream: RawStream) -> Outcome {

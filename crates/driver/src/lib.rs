@@ -62,6 +62,8 @@ pub enum Error {
     NoDriver(&'static str),
     #[error("{0} is not supported")]
     Unsupported(&'static str),
+    #[error("{0}")]
+    Refused(String),
     #[error("out of device memory")]
     OutOfMemory,
     #[error("{call} failed with status {status}")]

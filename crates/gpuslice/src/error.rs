@@ -1,5 +1,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use gpuslice_ledger::Bytes;
 
@@ -30,6 +31,9 @@ pub enum Error {
     Closed(&'static str),
     #[error("cannot {action} {path:?}: {cause}")]
     File { action: &'static str, path: PathBuf, cause: io::Error },
+    /// The first that failed in a run. `cancelled` counts the tasks that did not run because of any failure.
+    #[error("the task {name:?} failed, which cancelled {cancelled} more: {cause}")]
+    Task { name: String, cancelled: usize, cause: Arc<Error> },
     #[error("it was cancelled")]
     Cancelled,
     #[error(transparent)]
@@ -55,6 +59,9 @@ impl Error {
             Self::Unsupported { what, on } => Self::Unsupported { what, on },
             Self::Closed(when) => Self::Closed(when),
             Self::File { action, ref path, ref cause } => Self::of_file(action, path)(copy(cause)),
+            Self::Task { ref name, cancelled, ref cause } => {
+                Self::Task { name: name.clone(), cancelled, cause: cause.clone() }
+            }
             Self::Cancelled => Self::Cancelled,
             Self::Driver(gpuslice_driver::Error::Call { call, status }) => {
                 Self::Driver(gpuslice_driver::Error::Call { call, status })
@@ -69,6 +76,7 @@ impl From<gpuslice_driver::Error> for Error {
     fn from(error: gpuslice_driver::Error) -> Self {
         match error {
             gpuslice_driver::Error::Unsupported(what) => Self::Unsupported { what, on: crate::runtime::maker() },
+            gpuslice_driver::Error::Refused(text) => Self::Invalid(text),
             other => Self::Driver(other),
         }
     }

@@ -1,4 +1,5 @@
-//! Pointer residency and stream-ordered memory resources, on NVIDIA, AMD and Ascend cards, inside or outside a slice.
+//! Pointer residency, stream-ordered memory resources, file IO and a task-graph runner, on NVIDIA, AMD and Ascend cards,
+//! inside or outside a slice.
 //!
 //! No vendor's library is loaded until a card is first asked for, and no card gets a context until it is used.
 
@@ -7,6 +8,7 @@ mod error;
 pub mod file;
 pub mod memory;
 pub mod residency;
+pub mod runner;
 mod runtime;
 mod slice;
 mod stream;
@@ -22,3 +24,7 @@ pub use stream::{Event, Stream, StreamRef};
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/memory.md")]
 struct Manual;
+
+#[cfg(doctest)]
+#[doc = concat!(include_str!("../../../docs/files.md"), include_str!("../../../docs/runner.md"))]
+struct LaterPages;

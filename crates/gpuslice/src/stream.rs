@@ -115,6 +115,17 @@ impl Event {
         Ok(Self { card, raw: card.device()?.new_event(false)? })
     }
 
+    /// One that [`Self::since`] can measure. Recording it takes longer.
+    pub fn timed(card: Card) -> Result<Self> {
+        Ok(Self { card, raw: card.device()?.new_event(true)? })
+    }
+
+    /// Both are timed, and have passed.
+    pub fn since(&self, earlier: &Self) -> Result<std::time::Duration> {
+        // SAFETY: both exist.
+        Ok(unsafe { self.card.device()?.elapsed(earlier.raw, self.raw) }?)
+    }
+
     pub fn card(&self) -> Card {
         self.card
     }

@@ -16,6 +16,7 @@ mod raised {
     pyo3::import_exception!(gpuslice.errors, InvalidError);
     pyo3::import_exception!(gpuslice.errors, NoCardError);
     pyo3::import_exception!(gpuslice.errors, OutOfMemoryError);
+    pyo3::import_exception!(gpuslice.errors, TaskError);
     pyo3::import_exception!(gpuslice.errors, UnsupportedError);
 }
 pub use raised::{InstallError, InvalidError};
@@ -29,6 +30,19 @@ pub fn exception(error: Error) -> PyErr {
         Error::Invalid(_) | Error::UnknownPointer { .. } => InvalidError::new_err(text),
         Error::Unsupported { .. } => raised::UnsupportedError::new_err(text),
         Error::Driver(_) => raised::DriverError::new_err(text),
+        Error::Task { cause, .. } if matches!(*cause, Error::OutOfMemory { .. }) => {
+            raised::OutOfMemoryError::new_err(text)
+        }
+        Error::Task { name, cause, .. } => Python::attach(|py| {
+            let of_callback = if let Error::Io(cause) = &*cause {
+                cause.get_ref().and_then(|it| it.downcast_ref::<PyErr>())
+            } else {
+                None
+            };
+            let error = raised::TaskError::new_err(text);
+            error.set_cause(py, Some(of_callback.map_or_else(|| exception(cause.again()), |it| it.clone_ref(py))));
+            error.value(py).setattr("task", name).err().unwrap_or(error)
+        }),
         // With a number, Python picks the subclass.
         Error::File { action, path, cause } => match cause.raw_os_error() {
             Some(number) => PyOSError::new_err((number, format!("cannot {action}: {cause}"), path.into_os_string())),

@@ -11,6 +11,7 @@ mod dlpack;
 mod files;
 mod residency;
 mod resources;
+mod runner;
 mod shim;
 mod streams;
 
@@ -28,6 +29,9 @@ mod _native {
         resources::current::{current, default_pool, make_default_pools_shareable, reset_current, set_current},
         resources::pool::{Pool, Usage},
         resources::sources::{Async, Callback, Direct, HugePinned, System},
+        runner::graph::{Access, Graph, Region, Scope, read, write},
+        runner::kernels::{Kernel, Module},
+        runner::runs::{Run, Runner, drain_runs},
         shim::shim_table,
         streams::{Stream, StreamPool},
     };

@@ -20,6 +20,7 @@ pub struct CudaCard {
 
 struct OwnKernels {
     spin: RawKernel,
+    copy: RawKernel,
     copy_as_told: RawKernel,
 }
 
@@ -67,7 +68,7 @@ impl CudaCard {
         let image = CString::new(KERNELS).expect("PTX has no NUL");
         let module = within!(self, module = cuModuleLoadData(&mut module, image.as_ptr().cast()))?;
         let find = |name: &CStr| within!(self, it = cuModuleGetFunction(&mut it, module, name.as_ptr())).map(RawKernel);
-        let kernels = OwnKernels { spin: find(c"spin")?, copy_as_told: find(c"copy_as_told")? };
+        let kernels = OwnKernels { spin: find(c"spin")?, copy: find(c"copy")?, copy_as_told: find(c"copy_as_told")? };
         Ok(self.own_kernels.get_or_init(|| kernels))
     }
 }
@@ -335,13 +336,18 @@ impl Device for CudaCard {
         unsafe { copy_each(self, copies, stream) }
     }
 
-    fn can_copy_as_told(&self) -> bool {
+    fn load_copy_kernels(&self) -> bool {
         self.own_kernels().is_ok()
+    }
+
+    unsafe fn copy_by_kernel(&self, CopyOrder { to, from, bytes }: CopyOrder, stream: RawStream) -> Outcome {
+        // SAFETY: the kernel takes these three, and the caller vouches for the ranges.
+        unsafe { self.launch(self.own_kernels()?.copy, &Shape::new(16, 512), &[&to, &from, &bytes], stream) }
     }
 
     unsafe fn copy_as_told(&self, order: Address, stream: RawStream) -> Outcome {
         // SAFETY: the kernel takes one pointer, which the caller vouches for.
-        unsafe { self.launch(self.own_kernels()?.copy_as_told, &Shape::new(64, 512), &[&order], stream) }
+        unsafe { self.launch(self.own_kernels()?.copy_as_told, &Shape::new(32, 512), &[&order], stream) }
     }
 
     unsafe fn call_on_host(&self, stream: RawStream, notice: Notice) -> Outcome {

@@ -2,7 +2,9 @@
 
 pub mod abi;
 mod card;
+pub mod cupti;
 pub mod nvml;
+pub mod nvrtc;
 pub mod proc;
 pub mod rm;
 mod runtime;
@@ -40,6 +42,17 @@ pub const CONTROL_FILE: &str = "/dev/nvidiactl";
 
 /// Small kernels with a known effect, for trials and for file IO. The simulator has a host function for each.
 pub const KERNELS: &str = include_str!("kernels.ptx");
+
+/// Loads a library of the toolkit: the one that the loader finds or has already, or else the one in CUDA's folder.
+fn load_from_toolkit(name: &'static str) -> Result<impl Fn(&std::ffi::CStr) -> *mut c_void, crate::Error> {
+    let home = std::env::var("CUDA_HOME").or(std::env::var("CUDA_PATH")).unwrap_or("/usr/local/cuda".into());
+    let folders = [String::new(), format!("{home}/lib64/"), format!("{home}/extras/CUPTI/lib64/")];
+    let older = name.replace(".13", ".12");
+    crate::binding::load(
+        name,
+        folders.into_iter().flat_map(move |folder| [name, &older].map(|name| format!("{folder}{name}"))),
+    )
+}
 
 pub fn parse_uuid(text: &str) -> Option<Uuid> {
     Uuid::try_parse(text.trim().strip_prefix("GPU-")?).ok()

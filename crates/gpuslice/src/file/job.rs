@@ -19,7 +19,7 @@ const SMALL: usize = 256 << 10;
 pub(super) struct Job {
     files: Vec<(File, OnceLock<CacheView>)>,
     parcels: Parcels,
-    bytes: usize,
+    pub bytes: usize,
     next: AtomicUsize,
     /// What has to pass before a byte moves. One thread waits for it, and the others for that thread.
     after: Vec<Event>,
@@ -44,10 +44,12 @@ pub(super) type Placed<'a> = (Direction, &'a File, Located, Part);
 pub struct Batch(Arc<Job>);
 
 /// Whether a stream's work can be waited for. Beside the capture of a blocking stream, the default one has none.
-pub(super) fn can_wait_for(card: Card, stream: StreamRef<'_>) -> Result<bool> {
+pub fn can_wait_for(card: Card, stream: StreamRef<'_>) -> Result<bool> {
     // SAFETY: the stream exists.
     match unsafe { card.device()?.capture(stream.raw()) } {
-        Ok(Some(_)) => Err(Error::Invalid("file IO cannot be captured into a graph; do it outside the capture".into())),
+        Ok(Some(_)) => {
+            Err(Error::Invalid("this work cannot be captured into a graph; do it outside the capture".into()))
+        }
         Err(_) if stream.raw() == StreamRef::DEFAULT.raw() => Ok(false),
         outcome => Ok(outcome.map(|_| true)?),
     }
@@ -168,7 +170,7 @@ impl Job {
             Direction::Read if self.parcels.len() > *crew::CORES && self.is_cold(first) => crew::MOST,
             // The kernel lets one thread at a time write a file's page cache, and more only slow it.
             Direction::Write if !self.file(first).wants_direct_writes() => self.files.len().min(*crew::CORES),
-            _ => super::tune("THREADS", *crew::CORES),
+            _ => *crew::CORES,
         }
     }
 

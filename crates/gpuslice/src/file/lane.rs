@@ -7,9 +7,13 @@ use parking_lot::{Condvar, Mutex};
 
 use super::ring::Ring;
 use crate::memory::{Buffer, HugePinned};
+use crate::residency::DeviceView;
 use crate::{Address, Card, Result, Stream, StreamRef};
 
-pub const SLOT: usize = 2 << 20;
+/// Two fill a huge page, and fit a core's cache.
+const STRIDE: usize = 1 << 20;
+/// The rest is room to align the bytes.
+pub const SLOT: usize = STRIDE - super::BLOCK;
 /// For each card. A few more than the crew has threads, so that a small request need not wait for a large one.
 const MOST: usize = super::crew::MOST + 4;
 
@@ -17,6 +21,8 @@ const MOST: usize = super::crew::MOST + 4;
 pub struct Lane {
     memory: Buffer<'static>,
     pub streams: [Stream; 2],
+    /// Whether a kernel finds the slots at the host's addresses.
+    pub is_mapped: bool,
     pub ring: LazyLock<Option<Ring>>,
 }
 
@@ -62,7 +68,10 @@ impl Lane {
 
     fn new(card: Card) -> Result<Self> {
         let streams = [Stream::new(card)?, Stream::new(card)?];
-        Ok(Self { memory: pinned(card, 2 * SLOT)?, streams, ring: LazyLock::new(Ring::new) })
+        let memory = pinned(card, 2 * STRIDE)?;
+        let is_mapped =
+            DeviceView::new(memory.address(), memory.len(), card).is_ok_and(|it| it.address() == memory.address());
+        Ok(Self { memory, streams, is_mapped, ring: LazyLock::new(Ring::new) })
     }
 
     pub fn card(&self) -> Card {
@@ -70,7 +79,7 @@ impl Lane {
     }
 
     pub fn slot(&self, which: usize) -> Address {
-        self.memory.address() + (which * SLOT) as u64
+        self.memory.address() + (which * STRIDE) as u64
     }
 }
 

@@ -21,6 +21,7 @@ mod traffic;
 
 pub use descriptor::File;
 pub use gpuslice_driver::device::Direction;
+pub(crate) use job::can_wait_for;
 pub use job::{Batch, perform, perform_all, submit};
 pub use ordered::{Timing, enqueue};
 pub use safe::{Future, Memory};
@@ -51,7 +52,4 @@ pub struct Request<'a> {
     pub file: &'a File,
     pub span: Span<'a>,
     pub part: Part,
-}
-fn tune(name: &str, usual: usize) -> usize {
-    std::env::var(name).map_or(usual, |it| it.parse().unwrap())
 }

@@ -4,7 +4,8 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::LazyLock;
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gpuslice_driver::device::{CopyOrder, Device};
@@ -17,6 +18,12 @@ use super::ring::Ring;
 use super::traffic::Route;
 use super::{BLOCK, Direction};
 use crate::{Address, Card, Result, runtime};
+
+/// The unit of the copy kernel.
+const CELL: u64 = 16;
+/// A smaller job is left to the copy engines, which need no room among the program's kernels.
+const WORTH_A_KERNEL: usize = 16 << 20;
+const WORTH_LOADING: usize = 512 << 20;
 
 /// Returns once no parcel is left to take, and those that this thread took are settled.
 pub fn work_on(job: &Job) {
@@ -87,8 +94,9 @@ impl Piece {
 
 /// Side by side, so that one copy serves pieces that are so in their buffer. For direct IO, each has whole blocks.
 fn lay_out(parcel: Parcel<'_>, slot: Address, in_blocks: bool) -> Vec<Address> {
-    // The kernel copies fastest between places that are aligned alike.
-    let mut next = slot + if in_blocks { 0 } else { parcel.pieces[0].lead() as u64 };
+    // Linux copies fastest between places that are aligned alike, and our kernel needs that in the lowest bits.
+    let first = parcel.pieces[0];
+    let mut next = slot + if in_blocks { 0 } else { first.lead() as u64 / CELL * CELL + first.address % CELL };
     let place = |piece: &Piece| {
         let (lead, room) = if in_blocks { (piece.lead(), piece.window()) } else { (0, piece.len) };
         next += room as u64;
@@ -161,19 +169,28 @@ impl<'a> Mover<'a> {
                 _ => copies.push(CopyOrder { to, from, bytes: piece.len as u64 }),
             }
         }
-        static SPLIT: LazyLock<u64> = LazyLock::new(|| super::tune("SPLIT", 1 << 30) as u64);
-        let copies: Vec<_> = copies
-            .into_iter()
-            .flat_map(|it| {
-                (0..it.bytes).step_by(*SPLIT as usize).map(move |at| CopyOrder {
-                    to: it.to + at,
-                    from: it.from + at,
-                    bytes: (it.bytes - at).min(*SPLIT),
-                })
-            })
-            .collect();
+        let stream = self.lane.streams[slot].view().raw();
+        let suits_kernel = |copy: &CopyOrder| (copy.to ^ copy.from).is_multiple_of(CELL);
         // SAFETY: one side of each copy is in the slot, and the parcel is settled only once the stream is done.
-        Ok(unsafe { self.device.copy_many(&copies, self.lane.streams[slot].view().raw()) }?)
+        Ok(unsafe {
+            match copies[..] {
+                [only] if direction == Direction::Read && suits_kernel(&only) && self.has_kernel() => {
+                    self.device.copy_by_kernel(only, stream)
+                }
+                _ => self.device.copy_many(&copies, stream),
+            }
+        }?)
+    }
+
+    /// Only a large job pays for loading it. One thread does that, while the others go on without it.
+    fn has_kernel(&self) -> bool {
+        static OF_CARD: [(AtomicBool, OnceLock<bool>); 256] =
+            [const { (AtomicBool::new(false), OnceLock::new()) }; 256];
+        let (is_asked, is_loaded) = &OF_CARD[self.device.ordinal() as usize];
+        if self.job.bytes >= WORTH_LOADING && !is_asked.swap(true, Relaxed) {
+            is_loaded.get_or_init(|| self.device.load_copy_kernels());
+        }
+        self.job.bytes >= WORTH_A_KERNEL && self.lane.is_mapped && is_loaded.get() == Some(&true)
     }
 
     /// Tells whether the runtime has moved all of the parcel itself. If not, another route does it again.

@@ -83,7 +83,7 @@ pub unsafe fn enqueue(
             // SAFETY: the stream exists.
             unsafe { device.call_on_host(stream.raw(), Box::new(contained)) }
         };
-        if located.copier.is_none() || !device.can_copy_as_told() {
+        if located.copier.is_none() || !device.load_copy_kernels() {
             return Ok(on_host(Box::new(Errand::run_whole))?);
         }
         let chunks = located.at_most(most).div_ceil(CHUNK).max(1);

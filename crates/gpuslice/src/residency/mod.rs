@@ -13,7 +13,7 @@ pub use gpuslice_driver::device::Kind;
 pub(crate) use addressing::addressing;
 pub use extent::extent;
 pub use joint::{Joint, joint};
-pub use operations::{copy, prefetch, zero};
+pub use operations::{copy, fill, prefetch, zero};
 pub use staging::{Batch, Staging, stage};
 pub use view::DeviceView;
 

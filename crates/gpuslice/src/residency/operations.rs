@@ -35,6 +35,13 @@ fn wait_on_host(made_for: Option<Card>, stream: StreamRef<'_>) -> Result {
 /// # Safety
 /// The range lies in one allocation, which may be written until the stream has done this.
 pub unsafe fn zero(address: Address, bytes: usize, stream: StreamRef<'_>) -> Result {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { fill(address, 0, bytes, stream) }
+}
+
+/// # Safety
+/// As for [`zero`].
+pub unsafe fn fill(address: Address, value: u8, bytes: usize, stream: StreamRef<'_>) -> Result {
     if bytes == 0 {
         return Ok(());
     }
@@ -42,8 +49,8 @@ pub unsafe fn zero(address: Address, bytes: usize, stream: StreamRef<'_>) -> Res
     // SAFETY: the caller vouches for the range, and whoever writes it can reach it.
     unsafe {
         match found.worker()? {
-            Some(card) => Ok(card.device()?.fill(address, 0, bytes, stream.raw())?),
-            None => wait_on_host(found.card, stream).map(|()| (address as *mut u8).write_bytes(0, bytes)),
+            Some(card) => Ok(card.device()?.fill(address, value, bytes, stream.raw())?),
+            None => wait_on_host(found.card, stream).map(|()| (address as *mut u8).write_bytes(value, bytes)),
         }
     }
 }

@@ -16,4 +16,5 @@ mod native;
 mod pool;
 mod prefetch;
 mod residency;
+mod runner;
 mod support;

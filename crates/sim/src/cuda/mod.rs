@@ -5,6 +5,7 @@ pub mod driver;
 pub mod api;
 pub mod capture;
 pub mod client;
+mod cupti;
 pub mod engine;
 mod host_calls;
 pub mod memory;

@@ -97,6 +97,16 @@ impl<'s> Buffer<'s> {
         Ok(())
     }
 
+    /// Moves to the default stream, with no wait.
+    ///
+    /// # Safety
+    /// No stream has work left that uses it.
+    pub(crate) unsafe fn into_idle(mut self) -> Buffer<'static> {
+        let (resource, address) = (self.resource.clone(), std::mem::take(&mut self.address));
+        let (stream, len, capacity) = (StreamRef::DEFAULT, self.len, self.capacity);
+        Buffer { resource, stream, address, len, capacity, also_used_on: Vec::new(), threads: Vec::new() }
+    }
+
     /// Declares that `stream` uses the present block too, so that it is not reused until all that this stream was given
     /// before the free is done. It does not make `stream` wait for the buffer's own.
     pub fn record_use(&mut self, stream: StreamRef<'s>) -> Result {

@@ -139,8 +139,8 @@ fn any_card_staging_memory_is_bounded_however_many_threads_read() {
             }
             let (_, before, _, _, after, _) =
                 (gate.wait(), resident(), gate.wait(), gate.wait(), resident(), gate.wait());
-            // 80 MiB of lanes, and the crew's stacks.
-            assert!(after - before < 160 * MIB, "{} MiB", (after - before) / MIB);
+            // 40 MiB of lanes, and the crew's stacks.
+            assert!(after - before < 100 * MIB, "{} MiB", (after - before) / MIB);
         });
     });
 }

@@ -17,7 +17,7 @@ type Arguments = In<In<u64>>;
 type Kernel = fn(Arguments) -> Outcome<Operation>;
 
 /// The handle of a function is its place in this table, plus one. Each has its name, and its count of parameters.
-const KERNELS: [(&str, usize, Kernel); 5] = [
+const KERNELS: [(&str, usize, Kernel); 6] = [
     ("spin", 1, |arguments| Ok(Operation::Spin(Duration::from_nanos(arguments.get()?.get()?)))),
     ("increment", 1, |arguments| Ok(Operation::Add(arguments.get()?.get()?, 1))),
     ("await_word", 2, |arguments| {
@@ -26,6 +26,10 @@ const KERNELS: [(&str, usize, Kernel); 5] = [
     ("mix", 4, |arguments| {
         let [out, a, b, salt] = [0, 1, 2, 3].map(|at| arguments.nth(at)?.get());
         Ok(Operation::Mix { words: [out?, a?, b?], salt: salt? as u32, threads: 0 })
+    }),
+    ("copy", 3, |arguments| {
+        let [to, from, bytes] = [0, 1, 2].map(|at| arguments.nth(at)?.get());
+        Ok(Operation::Copy { to: to?, from: from?, bytes: bytes? })
     }),
     ("copy_as_told", 1, |arguments| Ok(Operation::CopyAsTold(arguments.get()?.get()?))),
 ];
@@ -89,6 +93,7 @@ fn launch(call: &mut Call, function: Handle, config: &LaunchConfig, arguments: A
         Operation::Mix { words, salt, .. } => Operation::Mix { words, salt, threads },
         other => other,
     };
+    crate::cuda::cupti::count(config.grid.iter().map(|&size| u64::from(size)).product(), threads.into());
     let done = call.queue(config.stream, [operation])?;
     if std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1") { call.wait(done) } else { Ok(()) }
 }

@@ -1,0 +1,290 @@
+//! The launch stage. One thread issues the steps in their order, and puts off those that wait for the host.
+
+mod host;
+mod lanes;
+mod resident;
+mod temporaries;
+mod work;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use host::{Errand, Finished, Hosts};
+pub use lanes::{LANES, Lanes, Point};
+pub use resident::Record;
+use resident::{Report, Stays};
+use rustc_hash::{FxHashMap, FxHashSet};
+use temporaries::Temporaries;
+
+use super::Graph;
+use super::config::Config;
+use super::diagnostics::{Collectors, Dumper};
+use super::plan::{Group, Plan, Step};
+use super::program::Program;
+use crate::file::File;
+use crate::{Card, Error, Event, Result};
+
+/// What one run after another uses. None of it outlasts a run's meaning.
+pub struct Kit {
+    pub lanes: Lanes,
+    pub timed_events: Vec<Event>,
+    report: Option<Report>,
+}
+
+impl Kit {
+    pub fn new(card: Card) -> Result<Self> {
+        Ok(Self { lanes: Lanes::new(card)?, timed_events: Vec::new(), report: None })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Job<'a> {
+    pub graph: &'a Graph,
+    pub plan: &'a Plan,
+    pub config: &'a Config,
+    pub files: &'a [Option<File>],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Not issued yet, or running on the host.
+    Open,
+    Queued(Point),
+    /// Done, failed or cancelled.
+    Over,
+}
+
+struct Launch<'r, 'scope, 'a> {
+    job: Job<'a>,
+    words: Vec<u64>,
+    kit: &'r mut Kit,
+    collectors: &'r mut Collectors<'a>,
+    dumper: Option<&'a Dumper<'a>>,
+    hosts: Hosts<'scope, 'a>,
+    temporaries: Temporaries<'a>,
+    states: Vec<State>,
+    /// By step, its successors that are not issued yet.
+    awaited: Vec<u32>,
+    /// By an open step: those that it holds up, each with how many of its waits are settled.
+    held_up: FxHashMap<u32, Vec<(u32, usize)>>,
+    ready: BinaryHeap<Reverse<(u32, usize)>>,
+    /// Those whose temporaries did not fit, while other steps may yet free some. No fresh step passes them.
+    starved: Vec<u32>,
+    /// The tasks that failed or were cancelled, and the failures.
+    void: FxHashSet<u32>,
+    failures: Vec<(u32, Error)>,
+}
+
+/// Returns once nothing of the run is left on the card or the host.
+pub fn run<'a>(
+    job: Job<'a>,
+    words: Vec<u64>,
+    kit: &mut Kit,
+    collectors: &mut Collectors<'a>,
+    dumper: Option<&'a Dumper<'a>>,
+) -> Result {
+    std::thread::scope(|scope| {
+        let (held_up, ready, starved, void, failures) = Default::default();
+        let (hosts, temporaries) = (Hosts::new(scope, job, dumper), Temporaries::new(job));
+        let (states, awaited) = (vec![State::Open; job.plan.steps.len()], job.plan.successors.clone());
+        Launch {
+            job,
+            words,
+            kit,
+            collectors,
+            dumper,
+            hosts,
+            temporaries,
+            states,
+            awaited,
+            held_up,
+            ready,
+            starved,
+            void,
+            failures,
+        }
+        .run()
+    })
+}
+
+impl Launch<'_, '_, '_> {
+    fn run(mut self) -> Result {
+        let mut fresh = 0..self.states.len() as u32;
+        loop {
+            // Each host task that is sent has its temporaries, so it does not go far ahead of them.
+            let is_crowded = self.hosts.outstanding >= 2 * host::THREADS;
+            if let Some(finished) = self.hosts.receive(is_crowded) {
+                self.conclude(finished);
+            } else if let Some(Reverse((step, settled))) = self.ready.pop() {
+                self.consider(step, settled);
+            } else if !self.starved.is_empty() {
+                self.hosts.receive(true).into_iter().for_each(|finished| self.conclude(finished));
+                self.ready.extend(self.starved.drain(..).map(|step| Reverse((step, 0))));
+            } else if let Some(step) = fresh.next() {
+                self.consider(step, 0);
+            } else if let Some(finished) = self.hosts.receive(true) {
+                self.conclude(finished);
+            } else {
+                return self.end();
+            }
+        }
+    }
+
+    fn end(mut self) -> Result {
+        let collected = self.collectors.launched(self.kit, std::mem::take(&mut self.temporaries.held));
+        let cancelled = self.void.len() - self.failures.len();
+        if let Err(fault) = self.kit.lanes.finish() {
+            // The card does not say whose it is, and spoils all that follows.
+            let issued = (0..self.job.graph.len() as u32).rev().filter(|task| !self.void.contains(task));
+            let mut names = Vec::new();
+            for task in
+                self.failures.first().map(|it| it.0).into_iter().chain(issued).filter(|&it| !self.job.is_on_host(it))
+            {
+                names.extend(Some(self.job.graph.name(task)).filter(|name| names.len() < 5 && !names.contains(name)));
+            }
+            return Err(Error::Task { name: names.join(" or "), cancelled, cause: Arc::new(fault) });
+        }
+        match self.failures.into_iter().min_by_key(|failure| failure.0) {
+            Some((task, cause)) => {
+                Err(Error::Task { name: self.job.graph.name(task).into(), cancelled, cause: Arc::new(cause) })
+            }
+            None => collected,
+        }
+    }
+
+    #[inline]
+    fn consider(&mut self, step: u32, settled: usize) {
+        let waits = self.job.plan.waits.of(step);
+        if let Some(open) = waits[settled..].iter().position(|&it| self.states[it as usize] == State::Open) {
+            return self.held_up.entry(waits[settled + open]).or_default().push((step, settled + open));
+        }
+        waits.iter().for_each(|&earlier| self.awaited[earlier as usize] -= 1);
+        let (graph, tasks) = (self.job.graph, self.job.plan.steps[step as usize].tasks());
+        if !self.void.is_empty() {
+            for &task in tasks {
+                if graph.predecessors(task).iter().any(|earlier| self.void.contains(earlier)) {
+                    self.void.insert(task);
+                }
+            }
+            if tasks.iter().all(|task| self.void.contains(task)) {
+                return self.settle(step, State::Over);
+            }
+        }
+        match self.issue(step) {
+            Ok(State::Open) => {}
+            Ok(state) => self.settle(step, state),
+            Err((_, Error::OutOfMemory { .. }))
+                if !self.temporaries.has_all(step) && (self.hosts.outstanding > 0 || !self.ready.is_empty()) =>
+            {
+                waits.iter().for_each(|&earlier| self.awaited[earlier as usize] += 1);
+                self.starved.push(step);
+            }
+            Err((task, error)) => {
+                self.void.extend(tasks);
+                self.failures.push((task, error));
+                self.settle(step, State::Over);
+            }
+        }
+    }
+
+    #[inline]
+    fn settle(&mut self, step: u32, state: State) {
+        self.states[step as usize] = state;
+        let point = if let State::Queued(point) = state { Some(point) } else { None };
+        if let Err(error) = self.temporaries.release(step, point, &mut self.kit.lanes) {
+            self.collectors.fail(error);
+        }
+        if !self.held_up.is_empty() {
+            self.ready.extend(self.held_up.remove(&step).into_iter().flatten().map(Reverse));
+        }
+    }
+
+    fn conclude(&mut self, Finished { step, thread, times, outcome }: Finished) {
+        let task = self.job.plan.steps[step as usize].tasks()[0];
+        self.collectors.ran_on_host(task, thread, times);
+        if let Err(error) = outcome {
+            self.void.insert(task);
+            self.failures.push((task, error));
+        }
+        self.settle(step, State::Over);
+    }
+
+    /// The error comes with the task to blame.
+    #[inline]
+    fn issue(&mut self, step: u32) -> Result<State, (u32, Error)> {
+        let (job, planned) = (self.job, &self.job.plan.steps[step as usize]);
+        let (first, waits) = (planned.tasks()[0], job.plan.waits.of(step));
+        let point_of =
+            |states: &[State], step: u32| if let State::Queued(it) = states[step as usize] { Some(it) } else { None };
+        let lane = self.kit.lanes.choose(waits.iter().filter_map(|&it| point_of(&self.states, it)));
+        let is_on_host = job.is_on_host(first);
+        let mut after = Vec::new();
+        let mut wait = |lanes: &mut Lanes, point| match is_on_host {
+            true => lanes.mark(point).map(|mark| after.push(mark.1.clone())),
+            false => lanes.wait(lane, point),
+        };
+        let mut order = || {
+            self.kit.lanes.seal(lane, |tail| self.awaited[tail as usize] > 0)?;
+            waits
+                .iter()
+                .filter_map(|&it| point_of(&self.states, it))
+                .try_for_each(|point| wait(&mut self.kit.lanes, point))
+        };
+        order().map_err(|error| (first, error))?;
+        for &slot in job.plan.temporaries.of(step) {
+            let user =
+                || planned.tasks().iter().copied().find(|&it| job.graph.temporaries(it).any(|other| other == slot));
+            let ready = self.temporaries.provide(slot, lane, &mut self.kit.lanes, &mut self.words);
+            let ready = ready.and_then(|ready| wait(&mut self.kit.lanes, ready));
+            ready.map_err(|error| (user().unwrap_or(first), error))?;
+        }
+        match planned {
+            Step::Task(task) if is_on_host => {
+                let arguments = job.arguments(*task, &self.words).collect();
+                self.hosts.send(Errand { step, task: *task, arguments, after }).map(|()| State::Open)
+            }
+            Step::Task(task) => self.queue(step, *task, lane).map(State::Queued),
+            Step::Group(group) => self.reside(step, group, lane).map(|()| State::Over),
+        }
+        .map_err(|error| (first, error))
+    }
+
+    #[inline]
+    fn queue(&mut self, step: u32, task: u32, lane: u32) -> Result<Point> {
+        let (job, words, stream) = (self.job, &self.words, self.kit.lanes.stream(lane));
+        let begun = self.collectors.now();
+        let mut work = || self.collectors.counting(&[task], stream, || job.queue(task, words, stream));
+        let queued = match self.dumper.filter(|dumper| dumper.wants(task)) {
+            None => work(),
+            Some(dumper) => stream.synchronize(job.graph.card).and_then(|()| {
+                let arguments: Vec<_> = job.arguments(task, words).collect();
+                dumper.around(task, &arguments, || work().and_then(|()| stream.synchronize(job.graph.card)))
+            }),
+        };
+        if queued.is_ok() {
+            self.collectors.queued(task, lane, begun, self.kit);
+        }
+        let point = self.kit.lanes.advance(lane, step);
+        queued.map(|()| point)
+    }
+
+    fn reside(&mut self, step: u32, group: &Group, lane: u32) -> Result {
+        let (Job { graph, config, .. }, mut tasks) = (self.job, &group.tasks[..]);
+        let sound: Vec<_> =
+            tasks.iter().copied().filter(|task| !self.void.is_empty() && !self.void.contains(task)).collect();
+        let instead = (1..tasks.len()).contains(&sound.len()).then(|| Program::new(graph, (tasks = &sound, tasks).1));
+        self.kit.lanes.advance(lane, step);
+        let report = self.kit.report.take().map_or_else(|| Report::new(graph.card), Ok)?;
+        let (report, stream) = (&*self.kit.report.insert(report), self.kit.lanes.stream(lane));
+        let stays = Stays { card: graph.card, stream, report, workers: config.workers, is_timed: config.is_timed() };
+        // The records are placed by the time of the launch, so that must not wait for anything.
+        if config.is_timed() {
+            stream.synchronize(graph.card)?;
+        }
+        let (launched, records) =
+            self.collectors.counting(tasks, stream, || stays.run(group, instead.as_ref(), &self.words))?;
+        self.collectors.resided(tasks, launched, &records);
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+use super::*;
+
+#[test]
+fn any_card_a_failed_task_is_named_and_cancels_only_what_depends_on_it() {
+    on_each(Cards::all(), || {
+        let (mut graph, buffer, runner) = (Graph::new(card()), words(&[0; 3]), Runner::new(card(), 2).unwrap());
+        let [first, second, apart] = [0, 4, 8].map(|at| Region::from(&buffer).part(at, 4).unwrap());
+        let temporary = graph.temporary(4);
+        graph.fill(temporary, 1).unwrap();
+        host(&mut graph, "fragile", &[first.write()], || Err(Error::Invalid("it broke".into())));
+        graph
+            .copy(first, temporary)
+            .and_then(|_| graph.copy(second, first))
+            .and_then(|_| graph.fill(apart, 1))
+            .unwrap();
+        host(&mut graph, "later", &[], || panic!("this one too"));
+        let graph = Arc::new(graph);
+        for run in [(); 2].map(|()| submit(&runner, &graph, &[], &Settings::default()).unwrap()) {
+            fails(run.wait(), "the task \"fragile\" failed, which cancelled 2 more: it broke");
+        }
+        drop(runner);
+        assert_eq!((words_of(&buffer), default_pool(card()).unwrap().usage().live), (vec![0, 0, 0x0101_0101], 12));
+    });
+}
+
+#[test]
+fn any_card_temporaries_that_cannot_fit_fail_their_task() {
+    Cards::any().options("--memory 2GiB").run(|| {
+        let mut graph = Graph::new(card());
+        let both = [(); 2].map(|()| graph.temporary(GIB + 200 * MIB).write());
+        host(&mut graph, "greedy", &both, || Ok(()));
+        fails(run(graph, &Settings::default()), "\"greedy\" failed, which cancelled 0 more: out of memory");
+        assert_eq!(default_pool(card()).unwrap().usage().live, 0);
+    });
+}
+
+#[test]
+fn a_refused_launch_a_short_file_and_a_fault_name_their_tasks() {
+    Cards::of("cuda").run(|| {
+        let (buffer, increment, plain) = (words(&[0]), kernel("increment"), tempfile::NamedTempFile::new().unwrap());
+        let own = Region::from(&buffer);
+        let failure = |build: &dyn Fn(&mut Graph) -> gpuslice::Result<u32>| {
+            let mut graph = Graph::new(card());
+            build(&mut graph).unwrap();
+            run(graph, &Settings::default())
+        };
+        let launch = |graph: &mut Graph, blocks, word| {
+            graph.add(Task::new(Work::Kernel(&increment, Shape::new(blocks, 1)), &[word]))
+        };
+        fails(
+            failure(&|graph| launch(graph, 0, own.write())),
+            "\"increment\" failed, which cancelled 0 more: cuLaunchKernel",
+        );
+        let file = gpuslice::file::File::open(plain.path()).unwrap();
+        fails(
+            failure(&|graph| graph.file(&file).part(0, 4).and_then(|part| graph.copy(own, part))),
+            "has only 0 of the 4 bytes",
+        );
+        fails(failure(&|graph| launch(graph, 1, Value::Bits(1 << 60).into())), "\"increment\" failed");
+    });
+}

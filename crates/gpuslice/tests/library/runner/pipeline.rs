@@ -1,0 +1,40 @@
+use super::*;
+
+#[test]
+fn any_card_runs_overlap_up_to_the_depth_unless_they_conflict() {
+    on_each(Cards::all(), || {
+        let (runner, shared) = (Runner::new(card(), 3).unwrap(), Region::at(0x1000, 8));
+        let start = |argument| {
+            let mut graph = Graph::new(card());
+            let (begun, open) = gate(&mut graph, &[argument]);
+            (submit(&runner, &Arc::new(graph), &[], &Settings::default()).unwrap(), begun, open)
+        };
+        let [first, second, third] = [shared.read(), shared.read(), Region::at(0x1007, 1).write()].map(start);
+        [&first, &second].into_iter().for_each(|run| run.1.recv_timeout(PATIENCE).unwrap());
+        assert!(!runner.wait_for_room(Duration::from_millis(30)));
+        second.2.send(()).unwrap();
+        assert!(runner.wait_for_room(PATIENCE) && third.1.recv_timeout(Duration::from_millis(30)).is_err());
+        [&first, &third].into_iter().for_each(|run| run.2.send(()).unwrap());
+        let (first, third) = (first.0.wait().unwrap(), third.0.wait().unwrap());
+        assert!(third.prepare.end < first.launch.end && first.launch.start < third.launch.start);
+    });
+}
+
+#[test]
+fn any_card_two_threads_run_one_graph_and_a_drop_drains() {
+    Cards::any().run(|| {
+        let (mut graph, counter, runner) = (Graph::new(card()), words(&[0]), Runner::new(card(), 4).unwrap());
+        let word = [Region::from(&counter).write()];
+        spin(&mut graph, &kernel("spin"), "", 2, &word);
+        graph.add(Task::new(Work::Kernel(&kernel("increment"), Shape::new(1, 1)), &word)).unwrap();
+        let mut graph = Arc::new(graph);
+        let submit_many = || (0..20).for_each(|_| drop(submit(&runner, &graph, &[], &Settings::default()).unwrap()));
+        std::thread::scope(|scope| drop([scope.spawn(submit_many), scope.spawn(submit_many)]));
+        drop(runner);
+        assert_eq!(words_of(&counter), [40]);
+
+        Graph::unshared(&mut graph).unwrap().fill(Region::from(&counter), 0).unwrap();
+        run(graph, &Settings::default()).unwrap();
+        assert_eq!(words_of(&counter), [0]);
+    });
+}

@@ -1,0 +1,341 @@
+//! `Graph`, and what its tasks take.
+
+use std::sync::Arc;
+
+use gpuslice::runner::{self, Argument, HostFunction, Scalar, Shape, Task, Value, Work};
+use pyo3::exceptions::{PyIndexError, PyTypeError};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyFloat, PyInt, PySlice, PyTuple};
+use rustc_hash::FxHashMap;
+
+use super::kernels::Kernel;
+use crate::arrays::{Array, Arrays};
+use crate::calls::{Held, InvalidError, call_back, exception, without_gil};
+use crate::cards::chosen;
+use crate::files::{Count, File};
+
+/// A range of memory, of a file or of a token; or a scalar parameter. Slices of it count in bytes.
+#[pyclass(module = "gpuslice", frozen)]
+pub struct Region {
+    region: runner::Region,
+    is_scalar: bool,
+    is_read_only: bool,
+    /// The array that it is in.
+    owner: Option<Py<PyAny>>,
+}
+
+/// What `read` and `write` give.
+#[pyclass(module = "gpuslice._native", frozen)]
+pub struct Access(Py<PyAny>, bool);
+
+/// Says that a task only reads this array or region.
+#[pyfunction]
+pub fn read(target: Py<PyAny>) -> Access {
+    Access(target, false)
+}
+
+/// Says that a task writes it, and may read it. That is what a bare one means too.
+#[pyfunction]
+pub fn write(target: Py<PyAny>) -> Access {
+    Access(target, true)
+}
+
+impl From<runner::Region> for Region {
+    fn from(region: runner::Region) -> Self {
+        Self { region, is_scalar: false, is_read_only: false, owner: None }
+    }
+}
+
+#[pymethods]
+impl Region {
+    fn __getitem__(&self, part: &Bound<'_, PySlice>) -> PyResult<Self> {
+        let [start, stop] = ["start", "stop"].map(|end| part.getattr(end)?.extract::<Option<u64>>());
+        let (start, stop) = (start?.unwrap_or(0), stop?.unwrap_or(self.region.len));
+        if !part.getattr("step")?.is_none() || stop < start {
+            return Err(InvalidError::new_err(format!("{part} is no range of bytes")));
+        }
+        let owner = self.owner.as_ref().map(|owner| owner.clone_ref(part.py()));
+        Ok(Self { region: self.region.part(start, stop - start).map_err(exception)?, owner, ..*self })
+    }
+
+    fn __len__(&self) -> usize {
+        self.region.len as usize
+    }
+}
+
+/// `None` if it is no number. NumPy's scalars are numbers, and arrays with one element are not.
+pub fn number_of(value: &Bound<'_, PyAny>) -> PyResult<Option<Value>> {
+    if value.is_instance_of::<PyInt>() {
+        return Ok(Some(Value::Int(value.extract()?)));
+    }
+    if value.is_instance_of::<PyFloat>() {
+        return Ok(Some(Value::Float(value.extract()?)));
+    }
+    let numpy = value.py().import("sys")?.getattr("modules")?.get_item("numpy").ok();
+    let is = |class| numpy.as_ref().map_or(Ok(false), |numpy| value.is_instance(&numpy.getattr(class)?));
+    match () {
+        () if is("float32")? => Ok(Some(Value::Single(value.extract()?))),
+        () if is("integer")? || is("bool_")? => number_of(&value.call_method0("item")?),
+        () => Ok(None),
+    }
+}
+
+/// An argument: one size, or up to three.
+struct Sizes([u32; 3]);
+
+impl FromPyObject<'_, '_> for Sizes {
+    type Error = PyErr;
+
+    fn extract(sizes: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
+        if sizes.is_instance_of::<PyInt>() || sizes.len().is_err() {
+            return Ok(Self([sizes.extract()?, 1, 1]));
+        }
+        let given: Vec<u32> = sizes.extract()?;
+        let all = (1..=3).contains(&given.len()).then(|| [0, 1, 2].map(|at| given.get(at).copied().unwrap_or(1)));
+        all.map(Self).ok_or_else(|| InvalidError::new_err(format!("{given:?} is not one to three sizes")))
+    }
+}
+
+/// Tasks, which run as if one by one. It keeps its arrays alive, and cannot be changed while a run has it.
+#[pyclass(module = "gpuslice")]
+pub struct Graph {
+    pub graph: Held<Arc<runner::Graph>>,
+    /// By the identity of each.
+    pub arrays: FxHashMap<usize, (Py<PyAny>, Array)>,
+    kernel_owners: FxHashMap<usize, Py<PyAny>>,
+    reader: Arrays,
+}
+
+type Objects<'py> = Vec<Bound<'py, PyAny>>;
+
+impl Graph {
+    fn unshared(&mut self) -> PyResult<&mut runner::Graph> {
+        runner::Graph::unshared(&mut self.graph).map_err(exception)
+    }
+
+    fn keep(&mut self, object: &Bound<'_, PyAny>) -> PyResult<(runner::Region, bool)> {
+        use std::collections::hash_map::Entry;
+        let (_, array) = match self.arrays.entry(object.as_ptr() as usize) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(entry) => entry.insert((object.clone().unbind(), self.reader.read(object)?)),
+        };
+        let len = array.len.ok_or_else(|| PyTypeError::new_err("a bare address has no size; give an array"))?;
+        Ok((runner::Region::at(array.address, len), array.is_read_only))
+    }
+
+    /// With `is_write`, it must be memory, which is used so unless it says otherwise.
+    fn argument(&mut self, value: &Bound<'_, PyAny>, is_write: Option<bool>) -> PyResult<Argument> {
+        let (region, is_read_only) = if let Ok(access) = value.cast_exact::<Access>() {
+            return self.argument(access.get().0.bind(value.py()), Some(access.get().1));
+        } else if let Ok(region) = value.cast_exact::<Region>() {
+            let Region { region, is_scalar, is_read_only, ref owner } = *region.get();
+            if is_scalar {
+                return Ok(Argument::Scalar(Scalar(region)));
+            }
+            owner.as_ref().map(|owner| self.keep(owner.bind(value.py()))).transpose()?;
+            (region, is_read_only)
+        } else if is_write.is_none()
+            && !self.arrays.contains_key(&(value.as_ptr() as usize))
+            && let Some(number) = number_of(value)?
+        {
+            return Ok(number.into());
+        } else {
+            self.keep(value)?
+        };
+        match is_write.unwrap_or(true) {
+            true if is_read_only => {
+                Err(InvalidError::new_err("a task would write an array that is read-only; give read(array)"))
+            }
+            true => Ok(region.write()),
+            false => Ok(region.read()),
+        }
+    }
+
+    fn arguments(&mut self, values: &[Bound<'_, PyAny>], is_write: Option<bool>) -> PyResult<Vec<Argument>> {
+        values.iter().map(|value| self.argument(value, is_write)).collect()
+    }
+
+    fn add(
+        &mut self,
+        work: Work<'_>,
+        arguments: &[Argument],
+        (name, after, is_marked): (&str, Objects<'_>, bool),
+    ) -> PyResult<u32> {
+        let after = self.arguments(&after, Some(true))?;
+        self.unshared()?.add(Task { work, arguments, after: &after, name, is_marked }).map_err(exception)
+    }
+
+    fn passed(&mut self, arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<Argument>> {
+        arguments.iter().map(|value| self.argument(&value, None)).collect()
+    }
+}
+
+/// What a host function gets for an argument: the object itself, or `None` for its word.
+fn given_back(argument: Bound<'_, PyAny>) -> Option<Py<PyAny>> {
+    match argument.cast_exact::<Access>() {
+        Ok(access) => given_back(access.get().0.bind(argument.py()).clone()),
+        Err(_) => (!argument.is_exact_instance_of::<Region>()).then(|| argument.unbind()),
+    }
+}
+
+#[pymethods]
+#[allow(clippy::too_many_arguments)]
+impl Graph {
+    #[new]
+    #[pyo3(signature = (card=None))]
+    fn new(py: Python<'_>, card: Option<u32>) -> PyResult<Self> {
+        let graph = Held::new(Arc::new(runner::Graph::new(without_gil(py, || chosen(card))?)));
+        Ok(Self { graph, arrays: FxHashMap::default(), kernel_owners: FxHashMap::default(), reader: Arrays::default() })
+    }
+
+    /// All of an array or of a `File`, to take parts of.
+    fn region(&mut self, target: &Bound<'_, PyAny>) -> PyResult<Region> {
+        if let Ok(file) = target.cast::<File>() {
+            return Ok(self.unshared()?.file(&file.get().opened()?).into());
+        }
+        let (region, is_read_only) = self.keep(target)?;
+        Ok(Region { is_read_only, owner: Some(target.clone().unbind()), ..region.into() })
+    }
+
+    /// Uninitialised memory, from its first task to its last. Only tasks of the present scope, or within it, may use it.
+    fn temporary(&mut self, size: Count) -> PyResult<Region> {
+        Ok(self.unshared()?.temporary(size.0).into())
+    }
+
+    /// It holds no data. Give it in `after`, to order tasks.
+    fn token(&mut self) -> PyResult<Region> {
+        Ok(self.unshared()?.token().into())
+    }
+
+    /// An array of at least this many bytes, which each run gives under this name.
+    fn parameter(&mut self, name: &str, size: Count) -> PyResult<Region> {
+        Ok(self.unshared()?.parameter(name, size.0).map_err(exception)?.into())
+    }
+
+    fn file_parameter(&mut self, name: &str) -> PyResult<Region> {
+        Ok(self.unshared()?.file_parameter(name).map_err(exception)?.into())
+    }
+
+    fn scalar_parameter(&mut self, name: &str) -> PyResult<Region> {
+        Ok(Region { is_scalar: true, ..self.unshared()?.scalar_parameter(name).map_err(exception)?.0.into() })
+    }
+
+    /// For `with`.
+    fn scope(this: Py<Self>, name: String) -> Scope {
+        Scope(this, name)
+    }
+
+    /// Adds a kernel's launch. This and the next four give the task's number.
+    #[pyo3(signature = (kernel, grid, block, *arguments, shared=0, name="", after=Vec::new(), mark=false))]
+    fn launch(
+        &mut self,
+        kernel: &Kernel,
+        grid: Sizes,
+        block: Sizes,
+        arguments: &Bound<'_, PyTuple>,
+        shared: u32,
+        name: &str,
+        after: Objects<'_>,
+        mark: bool,
+    ) -> PyResult<u32> {
+        if let Some(owner) = &kernel.owner {
+            self.kernel_owners.entry(owner.as_ptr() as usize).or_insert_with(|| owner.clone_ref(arguments.py()));
+        }
+        let (shape, arguments) =
+            (Shape { grid: grid.0, block: block.0, shared_bytes: shared }, self.passed(arguments)?);
+        self.add(Work::Kernel(&kernel.code, shape), &arguments, (name, after, mark))
+    }
+
+    /// Adds a call of a device function.
+    #[pyo3(signature = (function, *arguments, name="", after=Vec::new(), mark=false))]
+    fn call(
+        &mut self,
+        function: &Kernel,
+        arguments: &Bound<'_, PyTuple>,
+        name: &str,
+        after: Objects<'_>,
+        mark: bool,
+    ) -> PyResult<u32> {
+        let arguments = self.passed(arguments)?;
+        self.add(Work::Function(&function.code), &arguments, (name, after, mark))
+    }
+
+    /// Adds a call on the host. It gets arrays and numbers as they were given, and a region as its address.
+    #[pyo3(signature = (function, *arguments, name="", after=Vec::new(), mark=false))]
+    fn host(
+        &mut self,
+        function: Bound<'_, PyAny>,
+        arguments: &Bound<'_, PyTuple>,
+        name: &str,
+        after: Objects<'_>,
+        mark: bool,
+    ) -> PyResult<u32> {
+        let own_name =
+            function.getattr_opt(intern!(function.py(), "__name__"))?.map(|it| it.to_string()).unwrap_or_default();
+        let (function, given) = (function.unbind(), arguments.iter().map(given_back).collect::<Vec<_>>());
+        let wrapped: HostFunction = Arc::new(move |words: &[u64]| {
+            call_back(0, |py| {
+                let object = |(it, &word): (&Option<Py<PyAny>>, &u64)| {
+                    it.as_ref().map_or_else(|| PyInt::new(py, word).into_any(), |it| it.bind(py).clone())
+                };
+                function.call1(py, PyTuple::new(py, given.iter().zip(words).map(object))?).map(drop)
+            })
+        });
+        let arguments = self.passed(arguments)?;
+        self.add(Work::Host(&wrapped), &arguments, (if name.is_empty() { &own_name } else { name }, after, mark))
+    }
+
+    /// Adds a copy between two of one size. One may be a region of a file.
+    #[pyo3(signature = (target, source, *, name="", after=Vec::new(), mark=false))]
+    fn copy(
+        &mut self,
+        target: &Bound<'_, PyAny>,
+        source: &Bound<'_, PyAny>,
+        name: &str,
+        after: Objects<'_>,
+        mark: bool,
+    ) -> PyResult<u32> {
+        let arguments = [self.argument(target, Some(true))?, self.argument(source, Some(false))?];
+        self.add(Work::Copy, &arguments, (name, after, mark))
+    }
+
+    /// Adds the setting of each byte.
+    #[pyo3(signature = (target, value=0, *, name="", after=Vec::new(), mark=false))]
+    fn fill(
+        &mut self,
+        target: &Bound<'_, PyAny>,
+        value: u8,
+        name: &str,
+        after: Objects<'_>,
+        mark: bool,
+    ) -> PyResult<u32> {
+        let arguments = [self.argument(target, Some(true))?];
+        self.add(Work::Fill(value), &arguments, (name, after, mark))
+    }
+
+    /// The tasks that this one waits for directly.
+    fn predecessors(&self, task: u32) -> PyResult<&[u32]> {
+        let found = ((task as usize) < self.graph.len()).then(|| self.graph.predecessors(task));
+        found.ok_or_else(|| PyIndexError::new_err(format!("there is no task {task} among {}", self.graph.len())))
+    }
+
+    fn __len__(&self) -> usize {
+        self.graph.len()
+    }
+}
+
+#[pyclass(module = "gpuslice._native", frozen)]
+pub struct Scope(Py<Graph>, String);
+
+#[pymethods]
+impl Scope {
+    fn __enter__(&self, py: Python<'_>) -> PyResult<()> {
+        self.0.try_borrow_mut(py)?.unshared()?.enter_scope(&self.1).map_err(exception)
+    }
+
+    #[pyo3(signature = (*_exception))]
+    fn __exit__(&self, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
+        self.0.try_borrow_mut(_exception.py())?.unshared()?.leave_scope().map_err(exception)
+    }
+}

@@ -1,0 +1,5 @@
+//! Task graphs.
+
+pub mod graph;
+pub mod kernels;
+pub mod runs;
