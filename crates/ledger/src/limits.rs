@@ -30,6 +30,11 @@ pub enum Quota {
 impl Share {
     pub const WHOLE: Self = Self(MILLION);
 
+    /// `None` for 0. More than a million is the whole.
+    pub fn from_millionths(millionths: u32) -> Option<Self> {
+        (millionths > 0).then_some(Self(millionths.min(MILLION)))
+    }
+
     pub fn percent(self) -> f64 {
         f64::from(self.0) / 1e4
     }

@@ -23,7 +23,7 @@ impl Name {
     }
 
     /// `user` sets it apart from the file that an ended slice of another user has left behind.
-    pub(crate) fn file_name(&self, user: Option<u32>) -> String {
+    pub fn file_name(&self, user: Option<u32>) -> String {
         let user = user.map(|uid| format!(".{uid}")).unwrap_or_default();
         format!("{}{user}{SUFFIX}", utf8_percent_encode(&self.0, ESCAPED))
     }

@@ -18,6 +18,7 @@ mod guest;
 mod hami;
 mod hip;
 mod ioctl;
+mod kube;
 mod link_map;
 mod managed;
 mod pacer;

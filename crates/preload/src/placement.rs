@@ -10,16 +10,16 @@ use gpuslice_ledger::setting::{self, Setting};
 use gpuslice_ledger::{Error, Member, Slice, Uuid};
 
 use crate::guest::is_second_copy;
-use crate::{hami, vnpu};
+use crate::{hami, kube, vnpu};
 
-static PLUGINS: &[Plugin] = &[hami::PLUGIN, hami::amd::PLUGIN, vnpu::PLUGIN];
+static PLUGINS: &[Plugin] = &[kube::PLUGIN, hami::PLUGIN, hami::amd::PLUGIN, vnpu::PLUGIN];
 
 /// Read as the library loads, before the program can change its environment. `None` outside any slice.
 pub static PLACEMENT: LazyLock<Option<Placement>> = LazyLock::new(|| {
     Placement::read().or_else(|| adopt_containers_variables().then(Placement::read)?).filter(|_| !is_second_copy())
 });
 
-/// A device plugin whose library we stand in for.
+/// Our own node agent, or a device plugin whose library we stand in for.
 pub struct Plugin {
     /// Whether a variable is one of those that it sets.
     pub sets: fn(&str) -> bool,

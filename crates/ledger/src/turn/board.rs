@@ -57,6 +57,10 @@ impl Board {
         Self { path: folder.join(FILE), open: None, recheck_at: 0, rows: Vec::new(), rows_used: 0 }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Whether this user can take turns there.
     pub fn check(&self) -> Result<(), crate::Error> {
         Open::new(&self.path).map(drop).map_err(crate::Error::storage(&self.path))
