@@ -20,6 +20,7 @@ macro_rules! carried {
     };
 }
 
+pub static PRELOAD: &[u8] = carried!("preload");
 pub const SIMULATED_KERNEL_FILE: &str = "libgpuslice_sim_kernel.so";
 /// A folder of its own, so that the simulator never hides a real driver by accident.
 const SIMULATOR: &str = "simulator";
@@ -52,10 +53,10 @@ pub fn install(path: &Path, contents: &[u8]) -> io::Result<()> {
 
 fn install_preload(folder: &Path) -> io::Result<PathBuf> {
     let path = folder.join(PRELOAD_FILE);
-    install(&path, carried!("preload")).map(|()| path)
+    install(&path, PRELOAD).map(|()| path)
 }
 
-fn install_simulator(folder: &Path) -> io::Result<PathBuf> {
+pub fn install_simulator(folder: &Path) -> io::Result<PathBuf> {
     let folder = folder.join(SIMULATOR);
     install(&folder.join(SIMULATED_KERNEL_FILE), carried!("sim_kernel"))?;
     install(&folder.join(cuda::LIBRARY), carried!("sim"))?;

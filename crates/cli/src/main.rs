@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod failure;
 mod inventory;
+mod kube;
 mod libraries;
 mod list;
 mod metrics;
@@ -54,6 +55,7 @@ enum Command {
     Setup(setup::Options),
     Top(top::Options),
     Metrics(metrics::Options),
+    Kube(kube::Options),
     Doctor(doctor::Options),
     Demo(demo::Options),
     Replay(replay::Options),
@@ -78,6 +80,7 @@ fn execute(command: Command) -> Outcome {
         Command::Setup(_) => setup::setup(),
         Command::Top(options) => top::top(&options),
         Command::Metrics(options) => metrics::metrics(&options),
+        Command::Kube(options) => kube::kube(&options),
         Command::Doctor(options) => doctor::doctor(&options),
         Command::Demo(options) => demo::demo(&options),
         Command::Replay(options) => replay::replay(&options),

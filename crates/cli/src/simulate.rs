@@ -15,7 +15,7 @@ use gpuslice_ledger::{Error, Folder, open_or_make_file};
 use crate::failure::{Failure, Outcome};
 use crate::libraries::{self, SIMULATED_KERNEL_FILE};
 
-const SEARCH_VARIABLE: &str = "LD_LIBRARY_PATH";
+pub const SEARCH_VARIABLE: &str = "LD_LIBRARY_PATH";
 
 /// The option of every command that can use simulated cards.
 #[derive(clap::Args)]
@@ -31,14 +31,22 @@ pub fn vendor_parser() -> impl TypedValueParser<Value = &'static Vendor> {
 }
 
 impl Choice {
+    pub fn is_chosen(&self) -> bool {
+        self.simulate.is_some()
+    }
+
     pub fn enter(&self) -> Outcome {
         self.simulate.map_or(Ok(()), enter)
     }
 }
 
+pub fn control_folder(folder: &Path) -> PathBuf {
+    folder.join("simulator")
+}
+
 /// Each state folder has a machine of each vendor.
 pub fn control_file(folder: &Path, vendor: &Vendor) -> PathBuf {
-    folder.join("simulator").join(vendor.name)
+    control_folder(folder).join(vendor.name)
 }
 
 /// Goes where a running slice is, if its cards are simulated.

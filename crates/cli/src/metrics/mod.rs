@@ -6,6 +6,9 @@ mod server;
 use std::io::{self, Write};
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 
+use gpuslice_ledger::Name;
+pub use series::Labels;
+
 use crate::failure::{Failure, Outcome};
 use crate::overview::Watcher;
 use crate::simulate;
@@ -30,8 +33,28 @@ pub struct Options {
 
 pub fn metrics(options: &Options) -> Outcome {
     options.simulate.enter()?;
+    let mut page = page(|_| Labels::new());
+    if options.once {
+        return Ok(io::stdout().write_all(page()?.as_bytes())?);
+    }
+    let listener = listen(&options.listen)?;
+    // A state folder that cannot be used is better told now than to a scraper.
+    page()?;
+    announce(&listener)?;
+    Ok(server::serve(listener, page)?)
+}
+
+/// Serves on a thread of its own. `further` gives more labels for the slice of a name.
+pub fn serve_beside(address: &str, further: impl Fn(&Name) -> Labels + Send + 'static) -> Outcome {
+    let listener = listen(address)?;
+    announce(&listener)?;
+    std::thread::spawn(|| server::serve(listener, page(further)).inspect_err(|why| eprintln!("gpuslice: {why}")));
+    Ok(())
+}
+
+fn page(further: impl Fn(&Name) -> Labels) -> impl FnMut() -> Outcome<String> {
     let (mut watcher, mut reported) = (Watcher::default(), Vec::new());
-    let mut page = move || {
+    move || {
         let overview = watcher.look()?;
         // A fault that lasts is logged once. A log that has been closed must not stop the server.
         let faults: Vec<_> = overview.faults().collect();
@@ -39,16 +62,12 @@ pub fn metrics(options: &Options) -> Outcome {
             let _ = writeln!(io::stderr(), "gpuslice: {fault}");
         }
         reported = faults;
-        Ok(series::encode(&overview))
-    };
-    if options.once {
-        return Ok(io::stdout().write_all(page()?.as_bytes())?);
+        Ok(series::encode(&overview, &further))
     }
-    let listener = listen(&options.listen)?;
-    // A state folder that cannot be used is better told now than to a scraper.
-    page()?;
-    writeln!(io::stdout(), "Serving http://{}{}", listener.local_addr()?, server::PATH)?;
-    Ok(server::serve(listener, page)?)
+}
+
+fn announce(listener: &TcpListener) -> io::Result<()> {
+    writeln!(io::stdout(), "Serving http://{}{}", listener.local_addr()?, server::PATH)
 }
 
 fn listen(address: &str) -> Outcome<TcpListener> {

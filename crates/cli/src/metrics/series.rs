@@ -11,7 +11,9 @@ use prometheus_client::registry::Registry;
 
 use crate::overview::{CardView, Overview, Slice, Tenant};
 
-type Labels = Vec<(&'static str, String)>;
+pub type Labels = Vec<(&'static str, String)>;
+/// Gives more labels for the slice of a name.
+type Further<'a> = &'a dyn Fn(&Name) -> Labels;
 
 /// Things that have the same metrics, each with its labels.
 struct Subjects<'a, T> {
@@ -44,14 +46,14 @@ impl<'a, T> Subjects<'a, T> {
     }
 }
 
-pub fn encode(overview: &Overview) -> String {
+pub fn encode(overview: &Overview, further: Further) -> String {
     let mut registry = Registry::with_prefix("gpuslice");
     Subjects::new(&mut registry, [(Labels::new(), overview)])
         .gauge("driver_up", "1 if the driver answered for every card", |all| Some(all.driver_faults.is_empty().into()))
         .gauge("unreadable_slices", "Slices that are left out", |all| Some(all.unreadable.len() as f64));
     cards(&mut registry, overview);
-    slices(&mut registry, overview);
-    tenants(&mut registry, overview);
+    slices(&mut registry, overview, further);
+    tenants(&mut registry, overview, further);
     let mut text = String::new();
     prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
     text
@@ -62,9 +64,10 @@ fn card_label(card: &CardView) -> (&'static str, String) {
 }
 
 /// `parent` is on every series of a slice, so that a sum can leave out the nested ones.
-fn slice_labels(slice: &Slice) -> Labels {
+fn slice_labels(slice: &Slice, further: Further) -> Labels {
     let parent = slice.state.parent.as_ref().map_or("", Name::as_str);
-    vec![("slice", slice.name.to_string()), ("user", slice.user.clone()), ("parent", parent.into())]
+    let own = vec![("slice", slice.name.to_string()), ("user", slice.user.clone()), ("parent", parent.into())];
+    [own, further(&slice.name)].concat()
 }
 
 fn cards(registry: &mut Registry, overview: &Overview) {
@@ -81,8 +84,8 @@ fn cards(registry: &mut Registry, overview: &Overview) {
         .gauge("card_busy_ratio", "Recent time in which a kernel ran", |card| Some(card.busy? / 100.0));
 }
 
-fn slices(registry: &mut Registry, overview: &Overview) {
-    let labelled = || overview.slices.iter().map(|slice| (slice_labels(slice), &**slice));
+fn slices(registry: &mut Registry, overview: &Overview, further: Further) {
+    let labelled = || overview.slices.iter().map(|slice| (slice_labels(slice, further), &**slice));
     let with_options = labelled().map(|(mut labels, slice)| {
         labels.extend([("burst", slice.state.bursts().to_string()), ("priority", slice.state.priority().into())]);
         (labels, slice)
@@ -98,9 +101,11 @@ fn slices(registry: &mut Registry, overview: &Overview) {
         });
 }
 
-fn tenants(registry: &mut Registry, overview: &Overview) {
+fn tenants(registry: &mut Registry, overview: &Overview, further: Further) {
     let labelled = overview.cards.iter().flat_map(|card| {
-        card.tenants.iter().map(|tenant| ([slice_labels(&tenant.slice), vec![card_label(card)]].concat(), tenant))
+        card.tenants
+            .iter()
+            .map(|tenant| ([slice_labels(&tenant.slice, further), vec![card_label(card)]].concat(), tenant))
     });
     Subjects::<Tenant>::new(registry, labelled)
         .gauge("slice_memory_used_bytes", "Memory charged to the slice", |it| Some(it.usage().memory_used as f64))

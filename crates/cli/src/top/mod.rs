@@ -42,7 +42,7 @@ pub fn top(options: &Options) -> Outcome {
     if can_draw && !options.once { screen::show(interval) } else { print_frame() }
 }
 
-fn parse_interval(text: &str) -> Outcome<Duration> {
+pub fn parse_interval(text: &str) -> Outcome<Duration> {
     let seconds =
         text.strip_suffix('s').unwrap_or(text).parse().ok().filter(|seconds| (0.1..=3600.0).contains(seconds));
     let refusal = || Failure::usage(format!("the interval {text:?} is not a number of seconds from 0.1 to 3600"));
