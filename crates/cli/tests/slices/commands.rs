@@ -154,7 +154,7 @@ fn demo_says_first_that_it_uses_the_simulator() {
 #[test]
 fn every_command_has_examples() {
     let machine = Machine::simulated();
-    for command in ["", "run", "list", "set", "setup", "top", "metrics", "doctor", "demo", "replay", "libs"] {
+    for command in ["", "run", "list", "set", "setup", "top", "metrics", "kube", "doctor", "demo", "replay", "libs"] {
         let help = stdout(&mut machine.gpuslice(&format!("{command} --help")));
         assert!(
             help.split("Example").nth(1).is_some_and(|rest| rest.contains(&format!("gpuslice {command}"))),

@@ -26,6 +26,7 @@ mod containers;
 mod crashes;
 mod guest;
 mod hami;
+mod kube;
 mod metrics;
 mod portable;
 mod replay;

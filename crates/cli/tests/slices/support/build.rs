@@ -30,6 +30,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "recorded_runtime.h",
     "launcher.c",
     "lazy.c",
+    "changing_nvml.c",
     "namesake.c",
     "lookups.c",
     "record.c",
