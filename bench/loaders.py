@@ -19,7 +19,7 @@ Work = Callable[[], object]
 READS = 20_000
 LAYER = {"qkv": (6144, 4096), "o": (4096, 4096), "up": (28672, 4096), "down": (4096, 14336), "norm": (4096,)}
 GPT2_LAYER = [(768, 2304), (2304,), (768, 768), (768, 3072), (3072,), (3072, 768), *[(768,)] * 6]
-SHAPES = {
+SHAPES: dict[str, tuple[list[Any], Any]] = {
     "large": ([*LAYER.values()] * 20, torch.bfloat16),
     "small": ([(128, 256)] * 20_000, torch.bfloat16),
     "gpt2": ([(50257, 768), (1024, 768), *GPT2_LAYER * 12, (768,), (768,)], torch.float32),

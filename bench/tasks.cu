@@ -187,6 +187,20 @@ void stf(const Workload& work) {
 void stf(const Workload&) { printf(" |"); }
 #endif
 
+// One launch after another on one stream, with no runner.
+void bare(const Workload& work) {
+  auto launch = [&] {
+    for (const Task& task : work.tasks) {
+      float* tiles[4];
+      void* arguments[4];
+      for (int at = 0; at < 4; at++) arguments[at] = &(tiles[at] = tile(task.tiles[at]));
+      cudaLaunchKernel(KERNELS[task.body], 1, THREADS, arguments, 0, cudaStreamPerThread);
+    }
+    cudaDeviceSynchronize();
+  };
+  cells(work, [&] { return std::pair{each_task(work, launch), 0.0}; }), compare(work);
+}
+
 void replay(const Workload& work) {
   if (!work.width) return void(printf(" |"));
   cudaGraph_t graph;
@@ -230,16 +244,16 @@ void set_up(const std::string& root) {
 
 int main(int, char** arguments) {
   set_up(arguments[1]);
-  puts("\n| ns per task | tasks | streams, first | resident, first | resident, again | CUDASTF | CUDA graph, replay |");
-  puts("| --- | --- | --- | --- | --- | --- | --- |");
+  puts("\n| ns per task | tasks | streams, first | resident, first | resident, again | CUDASTF | CUDA graph, replay | bare launches |");
+  puts("| --- | --- | --- | --- | --- | --- | --- | --- |");
   for (const Workload& work : {stencil(1, 4096), stencil(16, 256), stencil(128, 64), cholesky(32), irregular(256, 8000)}) {
     expected.clear(), printf("| %s | %zu |", work.name.c_str(), work.tasks.size());
-    ours(work, false), ours(work, true), stf(work), replay(work), puts("");
+    ours(work, false), ours(work, true), stf(work), replay(work), bare(work), puts("");
   }
   for (int tasks : {10'000, 100'000, 1'000'000}) {
     Workload work = stencil(128, tasks / 128);
     expected.clear(), printf("| %s | %zu |", work.name.c_str(), work.tasks.size());
-    ours(work, false), ours(work, true), puts(" | |");
+    ours(work, false), ours(work, true), puts(" | | |");
   }
 
   puts("\n| ns per task of 20 µs | plain | with the timeline, the graph and the scopes |\n| --- | --- | --- |");

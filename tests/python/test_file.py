@@ -98,3 +98,21 @@ def test_a_forked_child_reads_to_host_memory(path, program):
         os._exit(file.read_later(data).result(10)) if os.fork() == 0 else print(os.waitstatus_to_exitcode(os.wait()[1]))
     """
     assert program(text) == "4"
+
+
+def test_a_forked_child_does_not_wait_for_its_parents_io(path, program):
+    text = f"""
+        import gpuslice, os, warnings
+        warnings.simplefilter("ignore")
+        file, buffer = gpuslice.File({str(path)!r}, "r+"), gpuslice.Buffer("32MiB")
+        file.write(buffer)
+        futures = [file.read_later(buffer) for _ in range(50)]
+        if os.fork() == 0:
+            try:
+                futures[-1].result(10)
+            except gpuslice.Error as error:
+                print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert "its parent started" in program(text)

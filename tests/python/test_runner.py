@@ -24,7 +24,7 @@ def test_a_graph_on_any_vendor_streams_files_with_new_arguments(tmp_path):
         graph.fill(out)
         task = graph.launch(mix, 2, (1, 1), out, read(words), read(words), salt)
         graph.copy(target[:8], out)
-        graph.host(lambda *given: seen.append(given), salt, np.int64(4), after=[read(target)])
+        graph.host(lambda *given: seen.append(given), 0.5, np.int64(4), after=[read(target)])
     assert (len(graph), sorted(graph.predecessors(task))) == (5, [0, 1])
     (tmp_path / "in").write_bytes(b".." + np.uint32([1, 2]).tobytes())
     with Runner(depth=3) as runner:
@@ -33,7 +33,7 @@ def test_a_graph_on_any_vendor_streams_files_with_new_arguments(tmp_path):
     assert (run.done(), list(run.wait()), sorted(seen)) == (
         True,
         ["prepare", "launch", "drain"],
-        [(at, 4) for at in range(5)],
+        [(0.5, 4)] * 5,
     )
     assert [np.fromfile(tmp_path / str(at), np.uint32).tolist() for at in range(5)] == [
         [12 + at, 24 + at] for at in range(5)
@@ -124,3 +124,33 @@ def test_perfetto_loads_the_timeline(files):
         ["trace_processor_shell", "-q", files / "query", files / "timeline.json"], text=True
     )
     assert output.split()[-1] == "6"
+
+
+def test_a_graph_that_calls_its_owners_method_is_collected():
+    class Owner:
+        def __init__(self):
+            self.graph = Graph()
+            self.graph.host(self.step)
+
+        def step(self):
+            pass
+
+    owner = Owner()
+    run, seen = Runner().submit(owner.graph), weakref.ref(owner)
+    run.wait()
+    del owner
+    gc.collect()
+    assert seen() is None
+
+
+def test_a_refused_argument_leaves_the_graph_fit_to_run():
+    graph, out = Graph(), bytearray(2)
+    with pytest.raises(InvalidError, match="no scalar parameter"):
+        graph.host(print, graph.scalar_parameter("rate"))
+    with pytest.raises(TypeError, match="bare address"):
+        graph.fill(7)
+    with pytest.raises(TypeError, match="Python objects"):
+        graph.fill(np.zeros(2, [("number", "i8"), ("object", "O")]))
+    graph.host(lambda value: out.__setitem__(0, value), 7, after=[np.zeros(1, [("O", "i8")])])
+    Runner().submit(graph, {"rate": 1}).wait()
+    assert out == b"\7\0"

@@ -85,7 +85,9 @@ impl Arrays {
                     ..0 => None,
                     card => Some(self.stream_of(array, Library::Torch, card)?),
                 };
-                Ok(Array::of(array, array.call_method0(intern!(py, "data_ptr"))?.extract()?, len()?, stream))
+                // A tensor can be given other storage, as `Module.to` does.
+                let storage = array.call_method0(intern!(py, "untyped_storage"))?;
+                Ok(Array::of(&storage, array.call_method0(intern!(py, "data_ptr"))?.extract()?, len()?, stream))
             }
             Library::CuPy => {
                 array.getattr(intern!(py, "_c_contiguous"))?.is_truthy()?.then_some(()).ok_or_else(scattered)?;
@@ -141,8 +143,10 @@ fn other(array: &Bound<'_, PyAny>) -> PyResult<Array> {
         return described(array, &interface, Some(stream.unwrap_or(0)));
     }
     match (PyUntypedBuffer::get(array), array.getattr_opt(intern!(py, "__array_interface__"))) {
-        // Its bytes would be pointers to objects.
-        (Ok(view), _) if view.format().to_bytes().first() == Some(&b'O') => Err(holds_objects()),
+        // Its bytes would be pointers to objects. The names of fields stand between colons.
+        (Ok(view), _) if view.format().to_bytes().split(|&it| it == b':').step_by(2).any(|it| it.contains(&b'O')) => {
+            Err(holds_objects())
+        }
         (Ok(view), _) if view.is_c_contiguous() => {
             let (address, len, is_read_only) = (view.buf_ptr() as Address, Some(view.len_bytes()), view.readonly());
             Ok(Array { address, len, is_read_only, stream: None, _owner: Owner::View(view) })

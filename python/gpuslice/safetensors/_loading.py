@@ -39,12 +39,12 @@ class Slice:
         box, rest = _box_of(parts, shape)
         cut = [at for at, size in enumerate(shape) if len(box[at]) < size]
         is_copy = any(isinstance(part, slice) and part.step not in (None, 1) for part in rest)
-        if cut and self._is_narrow(box, cut[-1], shape):
+        while cut and self._is_narrow(box, cut[-1], shape):
             # That dimension is read whole, and indexed here.
-            places = [at for at, part in enumerate(rest) if part is not None]
-            part, within = rest[places[cut[-1]]], box[cut[-1]]
-            rest[places[cut[-1]]] = within.start if isinstance(part, int) else _within(within, part.step)
-            box[cut[-1]], is_copy = range(shape[cut[-1]]), True
+            whole = cut.pop()
+            place = [at for at, part in enumerate(rest) if part is not None][whole]
+            rest[place] = box[whole].start if isinstance(rest[place], int) else _within(box[whole], rest[place].step)
+            box[whole], is_copy = range(shape[whole]), True
         tensor = self._framework.empty(self._dtype, [len(it) for it in box], on_host=is_copy)
         ranges = [(it.start, it.stop) for it in box]
         if bits := PACKED_BITS.get(self._dtype):
@@ -147,7 +147,7 @@ class safe_open:
                     tensors.update(group)
                 for future in started:
                     count = future.result()
-                    if progress:
+                    if bar is not None:
                         bar.update(count)
         finally:
             for future in started:

@@ -1,7 +1,6 @@
 """Has Transformers read its checkpoints through this package."""
 
 import importlib
-import math
 from typing import Any
 
 from gpuslice.errors import InstallError
@@ -12,6 +11,13 @@ from gpuslice.safetensors._loading import Slice, safe_open
 CAST_BYTES = 16 << 20
 
 
+def _parts(shape: list[int], size: int) -> list[tuple[Any, ...]]:
+    """Indexes that cover a tensor of `size` bytes, and take at most `CAST_BYTES` each."""
+    if rows := CAST_BYTES * shape[0] // size:
+        return [(slice(start, start + rows),) for start in range(0, shape[0], rows)]
+    return [(row, *part) for row in range(shape[0]) for part in _parts(shape[1:], size // shape[0])]
+
+
 def _place(source: Slice, device: Any, dtype: Any) -> Any:
     framework, shape = Torch("cpu" if device is None else device), source.get_shape()
     on_device = Slice(source._checkpoint, source._name, framework)
@@ -19,9 +25,8 @@ def _place(source: Slice, device: Any, dtype: Any) -> Any:
     if not is_cast or source._bytes <= CAST_BYTES or source.get_dtype() in PACKED_BITS:
         return on_device[...].to(dtype=dtype)
     tensor = framework.torch.empty(shape, dtype=dtype, device=framework.device)
-    rows = math.ceil(shape[0] * CAST_BYTES / source._bytes)
-    for start in range(0, shape[0], rows):
-        tensor[start : start + rows] = on_device[start : start + rows]
+    for part in _parts(shape, source._bytes):
+        tensor[part] = on_device[part]
     return tensor
 
 

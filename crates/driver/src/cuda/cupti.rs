@@ -3,8 +3,9 @@
 //! Each call takes one struct: its size, a null, and then its fields. Those are written here as words, in the order of
 //! the headers. Narrow fields share a word, from its low bits up.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_void};
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::abi::Handle;
 use crate::Error;
@@ -64,6 +65,19 @@ pub struct Group {
     configuration: Vec<u8>,
 }
 
+/// The card answers only while no session has its counters, so it is asked before its first.
+fn available_counters(context: Handle, card: u32) -> Result<Vec<u8>, Error> {
+    static BY_CARD: Mutex<BTreeMap<u32, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    let mut by_card = BY_CARD.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(known) = by_card.get(&card) {
+        return Ok(known.clone());
+    }
+    let [_, bytes, _] = cupti!(cuptiProfilerGetCounterAvailability(context, 0, 0))?;
+    let mut available = vec![0u8; bytes];
+    cupti!(cuptiProfilerGetCounterAvailability(context, bytes, available.as_mut_ptr()))?;
+    Ok(by_card.entry(card).or_insert(available).clone())
+}
+
 impl Group {
     /// `context` is that of the card, and the thread's.
     pub fn new(context: Handle, card: u32, metrics: &[String]) -> Result<Self, Error> {
@@ -74,9 +88,7 @@ impl Group {
         let pointers = names.iter().map(|name| name.as_ptr()).collect();
         cupti!(cuptiProfilerInitialize())?;
         let [_, chip] = cupti!(cuptiDeviceGetChipName(card, 0))?;
-        let [_, bytes, _] = cupti!(cuptiProfilerGetCounterAvailability(context, 0, 0))?;
-        let mut available = vec![0u8; bytes];
-        cupti!(cuptiProfilerGetCounterAvailability(context, bytes, available.as_mut_ptr()))?;
+        let available = available_counters(context, card)?;
         let [.., host] = cupti!(cuptiProfilerHostInitialize(0, chip, available.as_ptr(), 0))?;
         let mut group = Self { host, _names: names, pointers, configuration: Vec::new() };
         cupti!(cuptiProfilerHostConfigAddMetrics(host, group.pointers.as_ptr(), metrics.len()))?;

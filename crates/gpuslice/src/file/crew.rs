@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, PoisonError};
 
 use super::job::Job;
+use super::usher::Usher;
 
 /// More would not fill the link or a drive any better.
 pub const MOST: usize = 16;
@@ -19,6 +20,7 @@ struct Crew {
     process: u32,
     state: Mutex<State>,
     called: Condvar,
+    usher: Usher,
 }
 
 #[derive(Default)]
@@ -41,6 +43,10 @@ fn crew() -> &'static Crew {
         let _ =
             CREW.compare_exchange(present, Box::leak(Box::new(Crew { process, ..Crew::default() })), AcqRel, Acquire);
     }
+}
+
+pub fn usher() -> &'static Usher {
+    &crew().usher
 }
 
 /// Has up to `count` threads work on the job. Fails only if there is none, and none can be started.

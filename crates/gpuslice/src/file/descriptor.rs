@@ -52,9 +52,12 @@ impl File {
 
     pub fn with(path: impl AsRef<Path>, options: &fs::OpenOptions) -> Result<Self> {
         let path = path.as_ref();
+        let mut options = options.clone();
         // Without this, a pipe would block here, and never get its refusal.
-        let opened = options.clone().custom_flags(libc::O_NONBLOCK).open(path);
-        Self::named(opened.map_err(Error::of_file("open", path))?.as_fd(), path.into())
+        if path.metadata().is_ok_and(|found| !found.is_file()) {
+            options.custom_flags(libc::O_NONBLOCK);
+        }
+        Self::named(options.open(path).map_err(Error::of_file("open", path))?.as_fd(), path.into())
     }
 
     /// The same file with the same rights. `descriptor` may be closed afterwards.
@@ -102,8 +105,9 @@ impl File {
         self.0.identity
     }
 
-    pub(super) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    /// The same for all its copies.
+    pub(super) fn handle(&self) -> usize {
+        Arc::as_ptr(&self.0) as usize
     }
 
     pub(super) fn check_rights(&self, direction: Direction) -> Result {

@@ -1,5 +1,6 @@
 //! Requests on their way: checked, cut into parcels, and counted off as those are done.
 
+use std::borrow::Borrow;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -16,17 +17,23 @@ use crate::{Card, Error, Event, Result, StreamRef};
 /// A smaller parcel is not worth waking a thread for, and a smaller job not worth a look at the page cache.
 const SMALL: usize = 256 << 10;
 
+#[derive(Default)]
 pub(super) struct Job {
-    files: Vec<(File, OnceLock<CacheView>)>,
-    parcels: Parcels,
-    pub bytes: usize,
+    /// While it waits for streams. It is planned only then, since their work may change its files' sizes.
+    waiting: Mutex<Option<Vec<Result<Placed<File>>>>>,
+    plan: OnceLock<Plan>,
     next: AtomicUsize,
-    /// What has to pass before a byte moves. One thread waits for it, and the others for that thread.
-    after: Vec<Event>,
-    waited: OnceLock<Result>,
     is_cancelled: AtomicBool,
+    /// The one that submitted it, if its batch can outlive a call.
+    process: Option<u32>,
     tally: Mutex<Tally>,
     advanced: Condvar,
+}
+
+struct Plan {
+    files: Vec<(File, OnceLock<CacheView>)>,
+    parcels: Parcels,
+    bytes: usize,
 }
 
 #[derive(Default)]
@@ -38,7 +45,7 @@ struct Tally {
 }
 
 /// A request whose memory is located.
-pub(super) type Placed<'a> = (Direction, &'a File, Located, Part);
+pub(super) type Placed<F> = (Direction, F, Located, Part);
 
 /// Requests that run side by side, in no order. Dropping it waits for them.
 pub struct Batch(Arc<Job>);
@@ -59,7 +66,7 @@ pub fn can_wait_for(card: Card, stream: StreamRef<'_>) -> Result<bool> {
 fn place<'a>(
     requests: impl IntoIterator<Item = Request<'a>>,
     mut follow: impl FnMut(Card, StreamRef<'_>) -> Result,
-) -> impl Iterator<Item = Result<Placed<'a>>> {
+) -> impl Iterator<Item = Result<Placed<&'a File>>> {
     let (mut last, mut followed) = (None::<(Span, Located)>, Vec::new());
     requests.into_iter().map(move |Request { direction, file, span, part }| {
         let known = last.filter(|&(other, located)| other.serves(span, part.reach(), located));
@@ -91,7 +98,7 @@ pub unsafe fn perform(request: Request<'_>) -> Result<usize> {
 pub unsafe fn perform_all<'a>(requests: impl IntoIterator<Item = Request<'a>>) -> Vec<Result<usize>> {
     let placed = place(requests, |card, stream| card.beside_captures(|_| stream.synchronize(card)));
     // SAFETY: the caller's promise is passed on.
-    unsafe { Job::plan(placed).start(true) }.wait()
+    unsafe { Job::run(placed, true) }
 }
 
 /// Like [`perform_all`], but returns at once.
@@ -100,12 +107,20 @@ pub unsafe fn perform_all<'a>(requests: impl IntoIterator<Item = Request<'a>>) -
 /// As for [`perform`], until the batch is done.
 pub unsafe fn submit<'a>(requests: impl IntoIterator<Item = Request<'a>>) -> Batch {
     let mut after = Vec::new();
-    let job = Job::plan(place(requests, |card, stream| {
+    let placed = place(requests, |card, stream| {
         let event = Event::new(card)?;
         event.record(stream).map(|()| after.push(event))
-    }));
-    // SAFETY: the caller's promise is passed on.
-    unsafe { Job { after, ..job }.start(false) }
+    });
+    let owned =
+        placed.map(|placed| placed.map(|(direction, file, located, part)| (direction, file.clone(), located, part)));
+    let waiting: Vec<_> = owned.collect();
+    let tally = Tally { requests: vec![(0, 1); waiting.len()], unfinished: waiting.len(), ..Tally::default() };
+    let (waiting, process) = (Some(waiting).into(), Some(std::process::id()));
+    let job = Arc::new(Job { waiting, process, tally: tally.into(), ..Job::default() });
+    if let Err(error) = crew::usher().seat(&job, after) {
+        job.let_in(Err(error));
+    }
+    Batch(job)
 }
 
 /// The bytes of `part` that a file of this size has.
@@ -113,18 +128,20 @@ pub(super) fn within(file_size: u64, part: Part) -> usize {
     file_size.saturating_sub(part.file_offset).min(part.size as u64) as usize
 }
 
-impl Job {
-    pub fn plan<'a>(requests: impl IntoIterator<Item = Result<Placed<'a>>>) -> Self {
-        let (mut files, mut sizes) = (Vec::<(File, _)>::new(), Vec::new());
+impl Plan {
+    fn of(requests: impl IntoIterator<Item = Result<Placed<impl Borrow<File>>>>) -> (Self, Tally) {
+        let (mut files, mut sizes, mut known) = (Vec::<(File, _)>::new(), Vec::new(), FxHashMap::default());
         let (mut tally, mut wholes) = (Tally::default(), Vec::new());
         for (request, placed) in requests.into_iter().enumerate() {
             let checked = placed.and_then(|(direction, file, located, part)| {
+                let file: &File = file.borrow();
                 located.check(part).and(file.check_rights(direction))?;
-                if files.last().is_none_or(|last| !last.0.is(file)) {
+                if !known.contains_key(&file.handle()) {
                     sizes.push(file.size()?);
+                    known.insert(file.handle(), files.len());
                     files.push((file.clone(), OnceLock::new()));
                 }
-                let (file, buffer) = (files.len() - 1, located.address);
+                let (file, buffer) = (known[&file.handle()], located.address);
                 let len = if direction == Direction::Read { within(sizes[file], part) } else { part.size };
                 let (offset, address) = (part.file_offset, buffer + part.buffer_offset as u64);
                 wholes.push((
@@ -143,65 +160,94 @@ impl Job {
             tally.requests[whole.request].1 = parcels.add(way, whole, capacity);
             tally.unfinished += usize::from(whole.len > 0);
         }
-        let (next, after, waited, is_cancelled, advanced) = Default::default();
-        Self { files, parcels, bytes, next, after, waited, is_cancelled, tally: tally.into(), advanced }
+        (Self { files, parcels, bytes }, tally)
     }
+}
 
-    /// If the caller `helps`, it returns once no parcel is left to take.
+impl Job {
+    /// If the caller `helps`, it moves bytes too.
     ///
     /// # Safety
-    /// As for [`submit`].
-    pub unsafe fn start(self, helps: bool) -> Batch {
-        let job = Arc::new(self);
-        let threads = job.parcels.get(0).map_or(0, |first| job.threads_for(first).min(job.parcels.len()));
+    /// As for [`perform`].
+    pub unsafe fn run<'a>(
+        requests: impl IntoIterator<Item = Result<Placed<&'a File>>>,
+        helps: bool,
+    ) -> Vec<Result<usize>> {
+        let batch = Batch(Arc::default());
+        batch.0.start(requests, helps);
+        batch.wait()
+    }
+
+    pub fn is_waiting(&self) -> bool {
+        self.waiting.lock().unwrap_or_else(PoisonError::into_inner).is_some()
+    }
+
+    /// Ends its wait for streams, unless that is over.
+    pub fn let_in(self: &Arc<Self>, waited: Result) {
+        let Some(requests) = self.waiting.lock().unwrap_or_else(PoisonError::into_inner).take() else { return };
+        self.start(requests.into_iter().map(|placed| waited.as_ref().map_err(Error::again).and(placed)), false);
+    }
+
+    fn start(self: &Arc<Self>, requests: impl IntoIterator<Item = Result<Placed<impl Borrow<File>>>>, helps: bool) {
+        let (plan, tally) = Plan::of(requests);
+        *self.tally() = tally;
+        let parcels = &self.plan.get_or_init(|| plan).parcels;
+        self.advanced.notify_all();
+        let threads = parcels.get(0).map_or(0, |first| self.threads_for(first).min(parcels.len()));
         let called =
-            Some(threads.saturating_sub(helps.into())).filter(|&count| count > 0).map(|it| crew::call(&job, it));
+            Some(threads.saturating_sub(helps.into())).filter(|&count| count > 0).map(|it| crew::call(self, it));
         match called {
-            _ if helps => mover::work_on(&job),
-            Some(Err(error)) => job.abandon(&error.into()),
+            _ if helps => mover::work_on(self),
+            Some(Err(error)) => self.abandon(&error.into()),
             _ => {}
         }
-        Batch(job)
+    }
+
+    fn plan(&self) -> &Plan {
+        self.plan.wait()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.plan().bytes
     }
 
     fn threads_for(&self, first: Parcel<'_>) -> usize {
         match first.way.direction {
             // Threads that wait for a drive need no core.
-            Direction::Read if self.parcels.len() > *crew::CORES && self.is_cold(first) => crew::MOST,
+            Direction::Read if self.plan().parcels.len() > *crew::CORES && self.is_cold(first) => crew::MOST,
             // The kernel lets one thread at a time write a file's page cache, and more only slow it.
-            Direction::Write if !self.file(first).wants_direct_writes() => self.files.len().min(*crew::CORES),
+            Direction::Write if !self.file(first).wants_direct_writes() => self.plan().files.len().min(*crew::CORES),
             _ => *crew::CORES,
         }
     }
 
     pub fn file(&self, parcel: Parcel<'_>) -> &File {
-        &self.files[parcel.way.file].0
+        &self.plan().files[parcel.way.file].0
     }
 
     /// Whether it is a read of bytes that the page cache lacks.
     pub fn is_cold(&self, parcel: Parcel<'_>) -> bool {
-        let ((file, view), middle) = (&self.files[parcel.way.file], parcel.pieces[parcel.pieces.len() / 2]);
+        let ((file, view), middle) = (&self.plan().files[parcel.way.file], parcel.pieces[parcel.pieces.len() / 2]);
         parcel.way.direction == Direction::Read
-            && self.bytes > SMALL
+            && self.bytes() > SMALL
             && !view.get_or_init(|| CacheView::of(file)).has(middle.offset + middle.len as u64 / 2)
     }
 
     /// The next parcel to move. Its taker must [`Self::settle`] it.
     pub fn take(&self) -> Option<Parcel<'_>> {
-        let wait = || self.after.iter().try_for_each(|event| event.card().beside_captures(|_| event.synchronize()));
-        loop {
-            let parcel = self.parcels.get(self.next.fetch_add(1, Relaxed))?;
-            match self.waited.get_or_init(wait) {
-                Err(error) => self.settle(parcel, Err(error)),
-                _ if self.is_cancelled.load(Relaxed) => self.settle(parcel, Err(&Error::Cancelled)),
-                Ok(()) => return Some(parcel),
-            }
+        if self.is_cancelled.load(Relaxed) {
+            self.abandon(&Error::Cancelled);
         }
+        self.untaken()
+    }
+
+    fn untaken(&self) -> Option<Parcel<'_>> {
+        self.plan.get()?.parcels.get(self.next.fetch_add(1, Relaxed))
     }
 
     /// Fails all that nobody has taken.
-    fn abandon(&self, error: &Error) {
-        while let Some(parcel) = self.parcels.get(self.next.fetch_add(1, Relaxed)) {
+    pub fn abandon(&self, error: &Error) {
+        while let Some(parcel) = self.untaken() {
             self.settle(parcel, Err(error));
         }
     }
@@ -250,7 +296,11 @@ impl Batch {
     /// Waits until `count` requests are done, or all, or until the time is up. Tells how many are.
     pub fn wait_for(&self, count: usize, timeout: Option<Duration>) -> usize {
         let is_short = |tally: &mut Tally| tally.unfinished > tally.requests.len().saturating_sub(count);
-        let waited = self.0.advanced.wait_timeout_while(self.0.tally(), timeout.unwrap_or(Duration::MAX), is_short);
+        let mut tally = self.0.tally();
+        if is_short(&mut tally) && self.0.process.is_some_and(|process| process != std::process::id()) {
+            tally.give_up(&Error::Closed("in a forked child, for IO that its parent started"));
+        }
+        let waited = self.0.advanced.wait_timeout_while(tally, timeout.unwrap_or(Duration::MAX), is_short);
         let tally = waited.unwrap_or_else(PoisonError::into_inner).0;
         tally.requests.len() - tally.unfinished
     }
@@ -265,11 +315,20 @@ impl Batch {
     /// Moves no more than is under way. A request that is cut short ends with [`Error::Cancelled`].
     pub fn cancel(&self) {
         self.0.is_cancelled.store(true, Relaxed);
+        self.0.let_in(Err(Error::Cancelled));
         self.0.abandon(&Error::Cancelled);
     }
 }
 
 impl Tally {
+    fn give_up(&mut self, error: &Error) {
+        for (request, (_, pieces)) in self.requests.iter_mut().enumerate().filter(|(_, it)| it.1 > 0) {
+            *pieces = 0;
+            self.failures.insert(request, error.again());
+        }
+        self.unfinished = 0;
+    }
+
     fn outcome(&self, request: usize) -> Option<Result<usize>> {
         let &(bytes, 0) = self.requests.get(request)? else { return None };
         Some(self.failures.get(&request).map_or(Ok(bytes), |error| Err(error.again())))

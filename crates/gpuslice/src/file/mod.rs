@@ -18,6 +18,7 @@ mod safe;
 pub mod safetensors;
 mod span;
 mod traffic;
+mod usher;
 
 pub use descriptor::File;
 pub use gpuslice_driver::device::Direction;

@@ -110,6 +110,8 @@ impl<'a> Mover<'a> {
     fn run(mut self, card: Card, first: Parcel<'a>) -> Option<Parcel<'a>> {
         let mut underway = self.start(first, 0);
         loop {
+            // An exiting process waits for this thread.
+            runtime::check_open().unwrap_or_else(|error| self.job.abandon(&error));
             match self.job.take() {
                 Some(parcel) if parcel.way.copier == Some(card) => {
                     let next = self.start(parcel, 1 - underway.slot);
@@ -187,10 +189,10 @@ impl<'a> Mover<'a> {
         static OF_CARD: [(AtomicBool, OnceLock<bool>); 256] =
             [const { (AtomicBool::new(false), OnceLock::new()) }; 256];
         let (is_asked, is_loaded) = &OF_CARD[self.device.ordinal() as usize];
-        if self.job.bytes >= WORTH_LOADING && !is_asked.swap(true, Relaxed) {
+        if self.job.bytes() >= WORTH_LOADING && !is_asked.swap(true, Relaxed) {
             is_loaded.get_or_init(|| self.device.load_copy_kernels());
         }
-        self.job.bytes >= WORTH_A_KERNEL && self.lane.is_mapped && is_loaded.get() == Some(&true)
+        self.job.bytes() >= WORTH_A_KERNEL && self.lane.is_mapped && is_loaded.get() == Some(&true)
     }
 
     /// Tells whether the runtime has moved all of the parcel itself. If not, another route does it again.

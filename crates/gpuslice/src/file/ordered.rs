@@ -94,16 +94,15 @@ pub unsafe fn enqueue(
             let on_card = DeviceView::new(at, SLAB, card)?.address();
             let queue = || {
                 stream.wait_for(&slab.freed)?;
-                let reads = direction == Direction::Read;
-                on_host(Box::new(move |errand| {
-                    errand.order_copy(chunk, at, on_card);
-                    errand.report_if(reads && is_last);
-                }))?;
+                let writes = direction == Direction::Write;
+                on_host(Box::new(move |errand| errand.order_copy(chunk, at, on_card)))?;
                 // SAFETY: the order lies in the slab, and names only the slab and checked memory.
                 unsafe { device.copy_as_told(on_card, stream.raw()) }?;
-                if !reads {
+                if writes || is_last {
                     on_host(Box::new(move |errand| {
-                        errand.move_chunk(chunk, at);
+                        if writes {
+                            errand.move_chunk(chunk, at);
+                        }
                         errand.report_if(is_last);
                     }))?;
                 }
@@ -159,9 +158,9 @@ impl Errand {
     fn run_whole(&mut self) {
         self.resolve();
         if let Ok(part) = self.part {
-            let job = Job::plan([Ok((self.direction, &self.file, self.located, part))]);
+            let request = Ok((self.direction, &self.file, self.located, part));
             // SAFETY: the promise that was made to `enqueue` is passed on. This thread helps only without a card.
-            let moved = unsafe { job.start(self.located.copier.is_none()) }.wait().swap_remove(0);
+            let moved = unsafe { Job::run([request], self.located.copier.is_none()) }.swap_remove(0);
             self.part = moved.map(|size| Part { size, ..part });
         }
         self.report_if(true);

@@ -82,16 +82,14 @@ impl<'a> Span<'a> {
         if self.address == 0 {
             return Ok(Located { extent: Some(0), ..on_host });
         }
+        let registered = self.len.is_none().then(|| REGISTERED.read().get(&self.address).copied()).flatten();
         let found = match (!self.is_plain_host).then(|| residency(self.address)) {
-            None | Some(Err(Error::NoCard(_))) => return Ok(on_host),
+            None | Some(Err(Error::NoCard(_))) => return Ok(Located { extent: self.len.or(registered), ..on_host }),
             Some(found) => found?,
         };
         let extent = match self.len {
             Some(len) => Some(len),
-            None => {
-                let registered = REGISTERED.read().get(&self.address).copied();
-                extent(self.address, found, reach)?.into_iter().chain(registered).min()
-            }
+            None => extent(self.address, found, reach)?.into_iter().chain(registered).min(),
         };
         let user = (found.kind != Kind::Pageable).then(|| found.card.map_or_else(Card::current, Ok)).transpose()?;
         Ok(Located { extent, copier: user.filter(|_| found.kind != Kind::Pinned), user, ..on_host })

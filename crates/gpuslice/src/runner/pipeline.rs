@@ -11,7 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use super::bindings::Bound;
 use super::config::Config;
 use super::footprint::Footprint;
-use super::launch::Kit;
+use super::launch::{HOST_THREAD, Kit};
 use super::stages::{Order, Report};
 use super::{Binding, Graph, Settings};
 use crate::file::can_wait_for;
@@ -126,8 +126,8 @@ impl Drop for Runner {
     fn drop(&mut self) {
         self.shared.state.lock().is_closing = true;
         self.shared.submitted.notify_all();
-        // A forked child has none of the threads, and an exiting process no use for them.
-        if crate::runtime::check_open().is_ok() {
+        // A forked child has none of the threads, and an exiting process no use for them. A host task may hold one up.
+        if crate::runtime::check_open().is_ok() && std::thread::current().name() != Some(HOST_THREAD) {
             let others = self.threads.drain(..).filter(|it| it.thread().id() != std::thread::current().id());
             others.for_each(|thread| drop(thread.join()));
         }

@@ -11,7 +11,7 @@ use super::{Dump, Engine, NONE};
 use crate::memory::Buffer;
 
 /// A group has all its temporaries at once, so no more than about this many bytes of them begin between two cuts.
-const TEMPORARIES_AT_ONCE: u64 = 256 << 20;
+pub const TEMPORARIES_AT_ONCE: u64 = 256 << 20;
 
 pub struct Group {
     pub scheduler: Scheduler,

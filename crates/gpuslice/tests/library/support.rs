@@ -79,7 +79,11 @@ pub fn on_each(variants: impl IntoIterator<Item = Cards>, body: impl Fn()) {
         let folder = tempfile::tempdir().unwrap();
         let mut command = cards.command(folder.path(), "timeout");
         command.args(["--signal=KILL", "100"]).arg(std::env::current_exe().unwrap());
-        let output = command.args(["--exact", &test, "--nocapture"]).env(VARIANT, cards.vendor).output().unwrap();
+        let output = command
+            .args(["--exact", &test, "--nocapture", "--include-ignored"])
+            .env(VARIANT, cards.vendor)
+            .output()
+            .unwrap();
         let [out, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
         let label = format!("{} {} {}", cards.vendor, cards.options, cards.faults);
         assert!(output.status.success() && out.contains("1 passed"), "on {label}: {}\n{errors}", output.status);

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use gpuslice::runner::{self, Argument, HostFunction, Scalar, Shape, Task, Value, Work};
 use pyo3::exceptions::{PyIndexError, PyTypeError};
-use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyFloat, PyInt, PySlice, PyTuple};
+use pyo3::{PyTraverseError, PyVisit, intern};
 use rustc_hash::FxHashMap;
 
 use super::kernels::Kernel;
@@ -104,8 +104,13 @@ pub struct Graph {
     /// By the identity of each.
     pub arrays: FxHashMap<usize, (Py<PyAny>, Array)>,
     kernel_owners: FxHashMap<usize, Py<PyAny>>,
+    /// Its tasks have them weakly, so that the collector can break a cycle through one.
+    calls: Vec<Arc<Call>>,
     reader: Arrays,
 }
+
+/// A host function, and for each argument the object itself, or `None` for its word.
+struct Call(Py<PyAny>, Vec<Option<Py<PyAny>>>);
 
 type Objects<'py> = Vec<Bound<'py, PyAny>>;
 
@@ -118,10 +123,13 @@ impl Graph {
         use std::collections::hash_map::Entry;
         let (_, array) = match self.arrays.entry(object.as_ptr() as usize) {
             Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(entry) => entry.insert((object.clone().unbind(), self.reader.read(object)?)),
+            Entry::Vacant(entry) => {
+                let array = Some(self.reader.read(object)?).filter(|array| array.len.is_some());
+                let array = array.ok_or_else(|| PyTypeError::new_err("a bare address has no size; give an array"))?;
+                entry.insert((object.clone().unbind(), array))
+            }
         };
-        let len = array.len.ok_or_else(|| PyTypeError::new_err("a bare address has no size; give an array"))?;
-        Ok((runner::Region::at(array.address, len), array.is_read_only))
+        Ok((runner::Region::at(array.address, array.len.unwrap_or(0)), array.is_read_only))
     }
 
     /// With `is_write`, it must be memory, which is used so unless it says otherwise.
@@ -186,7 +194,13 @@ impl Graph {
     #[pyo3(signature = (card=None))]
     fn new(py: Python<'_>, card: Option<u32>) -> PyResult<Self> {
         let graph = Held::new(Arc::new(runner::Graph::new(without_gil(py, || chosen(card))?)));
-        Ok(Self { graph, arrays: FxHashMap::default(), kernel_owners: FxHashMap::default(), reader: Arrays::default() })
+        Ok(Self {
+            graph,
+            arrays: FxHashMap::default(),
+            kernel_owners: FxHashMap::default(),
+            calls: Vec::new(),
+            reader: Arrays::default(),
+        })
     }
 
     /// All of an array or of a `File`, to take parts of.
@@ -273,9 +287,13 @@ impl Graph {
     ) -> PyResult<u32> {
         let own_name =
             function.getattr_opt(intern!(function.py(), "__name__"))?.map(|it| it.to_string()).unwrap_or_default();
-        let (function, given) = (function.unbind(), arguments.iter().map(given_back).collect::<Vec<_>>());
+        let call = Arc::new(Call(function.unbind(), arguments.iter().map(given_back).collect()));
+        let held = Arc::downgrade(&call);
+        self.calls.push(call);
         let wrapped: HostFunction = Arc::new(move |words: &[u64]| {
             call_back(0, |py| {
+                let call = held.upgrade().ok_or_else(|| InvalidError::new_err("its graph has been collected"))?;
+                let Call(function, given) = &*call;
                 let object = |(it, &word): (&Option<Py<PyAny>>, &u64)| {
                     it.as_ref().map_or_else(|| PyInt::new(py, word).into_any(), |it| it.bind(py).clone())
                 };
@@ -283,6 +301,9 @@ impl Graph {
             })
         });
         let arguments = self.passed(arguments)?;
+        if arguments.iter().any(|argument| matches!(argument, Argument::Scalar(_))) {
+            return Err(InvalidError::new_err("a host function takes no scalar parameter; let it read an array"));
+        }
         self.add(Work::Host(&wrapped), &arguments, (if name.is_empty() { &own_name } else { name }, after, mark))
     }
 
@@ -322,6 +343,14 @@ impl Graph {
 
     fn __len__(&self) -> usize {
         self.graph.len()
+    }
+
+    fn __traverse__(&self, visit: PyVisit<'_>) -> Result<(), PyTraverseError> {
+        self.calls.iter().flat_map(|call| call.1.iter().flatten().chain([&call.0])).try_for_each(|it| visit.call(it))
+    }
+
+    fn __clear__(&mut self) {
+        self.calls.clear();
     }
 }
 

@@ -171,7 +171,7 @@ impl Runner {
 #[pymethods]
 impl Run {
     fn done(&self) -> bool {
-        self.0.is_done_within(Duration::ZERO)
+        self.0.is_done_within(Duration::ZERO).then(forget_finished).is_some()
     }
 
     /// Waits for the end of its drain, and raises its failure. Gives the seconds of each stage.

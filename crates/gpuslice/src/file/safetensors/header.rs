@@ -22,7 +22,9 @@ pub fn read_text(file: &File, offset: u64, bytes: u64) -> Result<String> {
     String::from_utf8(text).map_err(|why| malformed(file.name(), format_args!("its header is no text: {why}")))
 }
 
-pub fn read(file: &File) -> Result<(Vec<Tensor>, Option<HashMap<String, String>>)> {
+type Notes = HashMap<String, String>;
+
+pub fn read(file: &File) -> Result<(Vec<Tensor>, Option<Notes>)> {
     let (mut length, size) = ([0; 8], file.size()?);
     if file.read(&mut length[..], Part::new(8, 0))? < 8 {
         return Err(malformed(file.name(), format_args!("it has only {size} bytes")));

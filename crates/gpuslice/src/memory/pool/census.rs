@@ -1,5 +1,6 @@
 //! The pools of this process, to find the block that holds an address.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::sync::{Arc, Weak};
 
@@ -25,11 +26,10 @@ pub fn block_around(address: Address) -> Option<Option<Range<Address>>> {
         Backing::Chunks(chunks) => chunks.around(address).is_some(),
     })?;
     let range = |(&start, block): (&Address, &super::arena::Block)| start..start + block.bytes as u64;
-    // Only a pointer into a block takes a search.
-    let exact = pool.directory.each().find_map(|arena| arena.live.get_key_value(&address).map(range));
-    Some(
-        exact.or_else(|| {
-            pool.directory.each().find_map(|it| it.live.iter().map(range).find(|it| it.contains(&address)))
-        }),
-    )
+    // Only a pointer into a block takes a search, and the next one is likely to be in the same.
+    thread_local!(static LAST: Cell<Address> = const { Cell::new(0) });
+    let holds = |block: &Range<Address>| block.contains(&address);
+    let at = |start| pool.directory.each().find_map(|arena| arena.live.get_key_value(&start).map(range)).filter(holds);
+    let search = || pool.directory.each().find_map(|arena| arena.live.iter().map(range).find(holds));
+    Some(at(address).or_else(|| at(LAST.get())).or_else(search).inspect(|block| LAST.set(block.start)))
 }

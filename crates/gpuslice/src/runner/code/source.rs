@@ -96,11 +96,8 @@ impl Module {
         let scheduler = (!functions.is_empty()).then(|| {
             let kernel = loaded.find(c"gpuslice_resident")?;
             // SAFETY: the kernel is loaded.
-            Result::<_>::Ok(Scheduler {
-                kernel,
-                threads,
-                room: unsafe { card.device()?.room_for_blocks(kernel, threads) }?,
-            })
+            let room = unsafe { card.device()?.room_for_blocks(kernel, threads) }?;
+            Result::<_>::Ok(Scheduler { kernel, threads, room })
         });
         let scheduler = scheduler.transpose()?;
         let alone = |at| (CString::new(format!("gpuslice_alone_{at}")).unwrap_or_default(), scheduler.zip(Some(at)));

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use crate::{Error, Result};
 
-const LOCK: &str = "lock";
+const LOCK: &str = "gpuslice-lock";
 
 pub struct Prefix {
     /// With the dot or the slash that comes before the rest.

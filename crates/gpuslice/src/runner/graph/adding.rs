@@ -81,7 +81,7 @@ impl Graph {
     /// Lists the task's uses, and gives its operation.
     #[inline]
     fn admit(&mut self, task: &Task<'_>) -> Result<u32> {
-        let largest_table = self.uses.len().max(self.predecessors.len()).max(self.names.len());
+        let largest_table = self.uses.len().max(self.predecessors.len()).max(self.names.len()).max(self.order.reads());
         if self.nodes.len() == MOST_TASKS || largest_table + task.after.len() + task.name.len() > MOST_ENTRIES {
             return refuse(format!("a graph has at most {MOST_TASKS} tasks, and {MOST_ENTRIES} arguments or edges"));
         }

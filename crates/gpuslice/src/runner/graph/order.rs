@@ -111,6 +111,11 @@ impl Order {
         first
     }
 
+    #[inline]
+    pub fn reads(&self) -> usize {
+        self.readers.len()
+    }
+
     pub fn is_written(&self, space: u32) -> bool {
         self.places
             .range((space, 0)..=(space, u64::MAX))

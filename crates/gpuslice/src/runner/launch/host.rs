@@ -12,6 +12,7 @@ use crate::runner::diagnostics::Dumper;
 use crate::{Event, Result};
 
 pub const THREADS: usize = 8;
+pub const THREAD_NAME: &str = "gpuslice-host";
 
 pub struct Errand {
     pub step: u32,
@@ -60,11 +61,12 @@ impl<'scope, 'a> Hosts<'scope, 'a> {
                     let _ = finished.send(errand.run(job, dumper, thread));
                 }
             };
-            std::thread::Builder::new().name("gpuslice-host".into()).spawn_scoped(self.scope, serve)?;
+            std::thread::Builder::new().name(THREAD_NAME.into()).spawn_scoped(self.scope, serve)?;
             self.threads += 1;
         }
         self.outstanding += 1;
-        Ok(drop(self.errands.0.send(errand)))
+        let _ = self.errands.0.send(errand);
+        Ok(())
     }
 
     /// `None` if none is outstanding, or none has finished and it is not to wait.

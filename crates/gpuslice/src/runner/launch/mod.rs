@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
+pub use host::THREAD_NAME as HOST_THREAD;
 use host::{Errand, Finished, Hosts};
 pub use lanes::{LANES, Lanes, Point};
 pub use resident::Record;
@@ -20,7 +21,7 @@ use temporaries::Temporaries;
 use super::Graph;
 use super::config::Config;
 use super::diagnostics::{Collectors, Dumper};
-use super::plan::{Group, Plan, Step};
+use super::plan::{Group, Plan, Step, TEMPORARIES_AT_ONCE};
 use super::program::Program;
 use crate::file::File;
 use crate::{Card, Error, Event, Result};
@@ -55,6 +56,13 @@ enum State {
     Over,
 }
 
+impl State {
+    #[inline]
+    fn point(self) -> Option<Point> {
+        if let Self::Queued(point) = self { Some(point) } else { None }
+    }
+}
+
 struct Launch<'r, 'scope, 'a> {
     job: Job<'a>,
     words: Vec<u64>,
@@ -69,8 +77,9 @@ struct Launch<'r, 'scope, 'a> {
     /// By an open step: those that it holds up, each with how many of its waits are settled.
     held_up: FxHashMap<u32, Vec<(u32, usize)>>,
     ready: BinaryHeap<Reverse<(u32, usize)>>,
-    /// Those whose temporaries did not fit, while other steps may yet free some. No fresh step passes them.
-    starved: Vec<u32>,
+    /// The bytes of temporaries that steps have begun and are not using yet: by step, and in all.
+    early: FxHashMap<u32, u64>,
+    early_bytes: u64,
     /// The tasks that failed or were cancelled, and the failures.
     void: FxHashSet<u32>,
     failures: Vec<(u32, Error)>,
@@ -85,7 +94,7 @@ pub fn run<'a>(
     dumper: Option<&'a Dumper<'a>>,
 ) -> Result {
     std::thread::scope(|scope| {
-        let (held_up, ready, starved, void, failures) = Default::default();
+        let (held_up, ready, early, early_bytes, void, failures) = Default::default();
         let (hosts, temporaries) = (Hosts::new(scope, job, dumper), Temporaries::new(job));
         let (states, awaited) = (vec![State::Open; job.plan.steps.len()], job.plan.successors.clone());
         Launch {
@@ -100,7 +109,8 @@ pub fn run<'a>(
             awaited,
             held_up,
             ready,
-            starved,
+            early,
+            early_bytes,
             void,
             failures,
         }
@@ -110,25 +120,58 @@ pub fn run<'a>(
 
 impl Launch<'_, '_, '_> {
     fn run(mut self) -> Result {
-        let mut fresh = 0..self.states.len() as u32;
-        loop {
-            // Each host task that is sent has its temporaries, so it does not go far ahead of them.
-            let is_crowded = self.hosts.outstanding >= 2 * host::THREADS;
-            if let Some(finished) = self.hosts.receive(is_crowded) {
-                self.conclude(finished);
-            } else if let Some(Reverse((step, settled))) = self.ready.pop() {
-                self.consider(step, settled);
-            } else if !self.starved.is_empty() {
-                self.hosts.receive(true).into_iter().for_each(|finished| self.conclude(finished));
-                self.ready.extend(self.starved.drain(..).map(|step| Reverse((step, 0))));
-            } else if let Some(step) = fresh.next() {
-                self.consider(step, 0);
-            } else if let Some(finished) = self.hosts.receive(true) {
-                self.conclude(finished);
-            } else {
-                return self.end();
+        for step in 0..self.states.len() as u32 {
+            // Each step has its temporaries from here on, so none goes far ahead of the host.
+            while self.catch_up(self.hosts.outstanding >= 2 * host::THREADS || self.early_bytes > TEMPORARIES_AT_ONCE) {
+            }
+            let lane = self.provide(step);
+            self.consider(step, 0, lane);
+        }
+        while self.catch_up(true) {}
+        self.end()
+    }
+
+    /// Goes on with one step that was put off. Tells whether there was one.
+    #[inline]
+    fn catch_up(&mut self, waits: bool) -> bool {
+        if let Some(finished) = self.hosts.receive(waits && self.ready.is_empty()) {
+            self.conclude(finished);
+            return true;
+        }
+        self.ready.pop().map(|Reverse((step, settled))| self.consider(step, settled, None)).is_some()
+    }
+
+    #[inline]
+    fn lane_for(&mut self, step: u32) -> u32 {
+        self.kit.lanes.choose(self.job.plan.waits.of(step).iter().filter_map(|&it| self.states[it as usize].point()))
+    }
+
+    /// Temporaries are allocated in the steps' order, so a later step never has the memory that an earlier one needs.
+    /// Gives the lane on which they were.
+    #[inline]
+    fn provide(&mut self, step: u32) -> Option<u32> {
+        let (Job { graph, plan, .. }, mut chosen) = (self.job, None);
+        for &slot in plan.temporaries.of(step) {
+            while self.temporaries.ready_at(slot).is_none() {
+                let lane = *chosen.get_or_insert_with(|| self.lane_for(step));
+                let sealed = self.kit.lanes.seal(lane, |tail| self.awaited[tail as usize] > 0);
+                match sealed.and_then(|()| self.temporaries.provide(slot, lane, &mut self.kit.lanes, &mut self.words)) {
+                    Ok(()) => {
+                        *self.early.entry(step).or_default() += graph.slots[slot as usize].len;
+                        self.early_bytes += graph.slots[slot as usize].len;
+                    }
+                    Err(Error::OutOfMemory { .. }) if self.catch_up(true) => {}
+                    Err(error) => {
+                        let tasks = plan.steps[step as usize].tasks().iter().copied();
+                        let users = tasks.filter(|&task| graph.temporaries(task).any(|other| other == slot));
+                        let first = users.filter(|&task| self.void.insert(task)).min();
+                        self.failures.extend(first.map(|task| (task, error)));
+                        break;
+                    }
+                }
             }
         }
+        chosen
     }
 
     fn end(mut self) -> Result {
@@ -154,12 +197,15 @@ impl Launch<'_, '_, '_> {
     }
 
     #[inline]
-    fn consider(&mut self, step: u32, settled: usize) {
+    fn consider(&mut self, step: u32, settled: usize, lane: Option<u32>) {
         let waits = self.job.plan.waits.of(step);
         if let Some(open) = waits[settled..].iter().position(|&it| self.states[it as usize] == State::Open) {
             return self.held_up.entry(waits[settled + open]).or_default().push((step, settled + open));
         }
         waits.iter().for_each(|&earlier| self.awaited[earlier as usize] -= 1);
+        if !self.early.is_empty() {
+            self.early_bytes -= self.early.remove(&step).unwrap_or(0);
+        }
         let (graph, tasks) = (self.job.graph, self.job.plan.steps[step as usize].tasks());
         if !self.void.is_empty() {
             for &task in tasks {
@@ -171,18 +217,13 @@ impl Launch<'_, '_, '_> {
                 return self.settle(step, State::Over);
             }
         }
-        match self.issue(step) {
+        let lane = lane.unwrap_or_else(|| self.lane_for(step));
+        match self.issue(step, lane) {
             Ok(State::Open) => {}
             Ok(state) => self.settle(step, state),
-            Err((_, Error::OutOfMemory { .. }))
-                if !self.temporaries.has_all(step) && (self.hosts.outstanding > 0 || !self.ready.is_empty()) =>
-            {
-                waits.iter().for_each(|&earlier| self.awaited[earlier as usize] += 1);
-                self.starved.push(step);
-            }
-            Err((task, error)) => {
-                self.void.extend(tasks);
-                self.failures.push((task, error));
+            Err(error) => {
+                let first = tasks.iter().copied().filter(|&task| self.void.insert(task)).min();
+                self.failures.extend(first.map(|task| (task, error)));
                 self.settle(step, State::Over);
             }
         }
@@ -191,8 +232,7 @@ impl Launch<'_, '_, '_> {
     #[inline]
     fn settle(&mut self, step: u32, state: State) {
         self.states[step as usize] = state;
-        let point = if let State::Queued(point) = state { Some(point) } else { None };
-        if let Err(error) = self.temporaries.release(step, point, &mut self.kit.lanes) {
+        if let Err(error) = self.temporaries.release(step, state.point(), &mut self.kit.lanes) {
             self.collectors.fail(error);
         }
         if !self.held_up.is_empty() {
@@ -210,34 +250,18 @@ impl Launch<'_, '_, '_> {
         self.settle(step, State::Over);
     }
 
-    /// The error comes with the task to blame.
     #[inline]
-    fn issue(&mut self, step: u32) -> Result<State, (u32, Error)> {
+    fn issue(&mut self, step: u32, lane: u32) -> Result<State> {
         let (job, planned) = (self.job, &self.job.plan.steps[step as usize]);
-        let (first, waits) = (planned.tasks()[0], job.plan.waits.of(step));
-        let point_of =
-            |states: &[State], step: u32| if let State::Queued(it) = states[step as usize] { Some(it) } else { None };
-        let lane = self.kit.lanes.choose(waits.iter().filter_map(|&it| point_of(&self.states, it)));
-        let is_on_host = job.is_on_host(first);
-        let mut after = Vec::new();
-        let mut wait = |lanes: &mut Lanes, point| match is_on_host {
-            true => lanes.mark(point).map(|mark| after.push(mark.1.clone())),
-            false => lanes.wait(lane, point),
-        };
-        let mut order = || {
-            self.kit.lanes.seal(lane, |tail| self.awaited[tail as usize] > 0)?;
-            waits
-                .iter()
-                .filter_map(|&it| point_of(&self.states, it))
-                .try_for_each(|point| wait(&mut self.kit.lanes, point))
-        };
-        order().map_err(|error| (first, error))?;
-        for &slot in job.plan.temporaries.of(step) {
-            let user =
-                || planned.tasks().iter().copied().find(|&it| job.graph.temporaries(it).any(|other| other == slot));
-            let ready = self.temporaries.provide(slot, lane, &mut self.kit.lanes, &mut self.words);
-            let ready = ready.and_then(|ready| wait(&mut self.kit.lanes, ready));
-            ready.map_err(|error| (user().unwrap_or(first), error))?;
+        let (is_on_host, mut after) = (job.is_on_host(planned.tasks()[0]), Vec::new());
+        self.kit.lanes.seal(lane, |tail| self.awaited[tail as usize] > 0)?;
+        let earlier = job.plan.waits.of(step).iter().filter_map(|&it| self.states[it as usize].point());
+        for point in earlier.chain(job.plan.temporaries.of(step).iter().filter_map(|&it| self.temporaries.ready_at(it)))
+        {
+            match is_on_host {
+                true => after.push(self.kit.lanes.mark(point)?.1.clone()),
+                false => self.kit.lanes.wait(lane, point)?,
+            }
         }
         match planned {
             Step::Task(task) if is_on_host => {
@@ -247,7 +271,6 @@ impl Launch<'_, '_, '_> {
             Step::Task(task) => self.queue(step, *task, lane).map(State::Queued),
             Step::Group(group) => self.reside(step, group, lane).map(|()| State::Over),
         }
-        .map_err(|error| (first, error))
     }
 
     #[inline]

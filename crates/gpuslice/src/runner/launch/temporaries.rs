@@ -44,21 +44,20 @@ impl<'a> Temporaries<'a> {
         }
     }
 
-    /// Allocates it on `lane` unless it exists, and enters it in `words`. Gives the point from which it may be used.
-    pub fn provide(&mut self, slot: u32, lane: u32, lanes: &mut Lanes, words: &mut [u64]) -> Result<Point> {
-        if let Some((_, ready)) = self.all[slot as usize].block {
-            return Ok(ready);
-        }
+    /// Allocates it on `lane`, and enters it in `words`.
+    pub fn provide(&mut self, slot: u32, lane: u32, lanes: &mut Lanes, words: &mut [u64]) -> Result {
         let (graph, described) = (self.job.graph, &self.job.graph.slots[slot as usize]);
         let resource = self.resource.take().map_or_else(|| current(graph.card), Ok)?;
         let address = self.resource.insert(resource).allocate(described.len as usize, ALIGNMENT, lanes.stream(lane))?;
         described.operands.iter().for_each(|&operand| words[operand as usize] += address);
         self.count(slot, u64::saturating_add);
-        Ok(self.all[slot as usize].block.insert((address, lanes.advance(lane, NONE))).1)
+        self.all[slot as usize].block = Some((address, lanes.advance(lane, NONE)));
+        Ok(())
     }
 
-    pub fn has_all(&self, step: u32) -> bool {
-        self.job.plan.temporaries.of(step).iter().all(|&slot| self.all[slot as usize].block.is_some())
+    /// The point from which it may be used, while it exists.
+    pub fn ready_at(&self, slot: u32) -> Option<Point> {
+        self.all[slot as usize].block.map(|(_, ready)| ready)
     }
 
     /// The step is done with its temporaries at `point`, or already if there is none.

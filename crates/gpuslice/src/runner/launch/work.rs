@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::Job;
-use crate::file::{Direction, Part, Span, perform};
+use crate::file::{Direction, Part, Span, can_wait_for, perform};
 use crate::runner::code::MOST_ARGUMENTS;
 use crate::runner::graph::Operation;
 use crate::{Error, Result, StreamRef, residency};
@@ -46,7 +46,12 @@ impl Job<'_> {
         let (direction, of_file) = match self.graph.operation(task) {
             Operation::Host(function) => {
                 let panicked = |_| Err(std::io::Error::other("it panicked").into());
-                return catch_unwind(AssertUnwindSafe(|| function(arguments))).unwrap_or_else(panicked);
+                let outcome = catch_unwind(AssertUnwindSafe(|| function(arguments))).unwrap_or_else(panicked);
+                // What a framework does in it is only queued, and there.
+                if can_wait_for(self.graph.card, StreamRef::DEFAULT)? {
+                    StreamRef::DEFAULT.synchronize(self.graph.card)?;
+                }
+                return outcome;
             }
             Operation::ReadFile => (Direction::Read, 1),
             _ => (Direction::Write, 0),

@@ -15,15 +15,16 @@ fn failed<T: std::fmt::Debug>(outcome: gpuslice::Result<T>, words: &str) {
 fn any_card_a_file_that_is_truncated_during_the_read_is_an_error() {
     Cards::any().run(|| {
         let ((plain, file), buffer) = (file_of(&noise(4 * MIB, 11)), on_card(&vec![7; 4 * MIB]));
-        // SAFETY: the default stream exists, and the buffer outlives the batch.
-        let batch = unsafe {
-            card().device().unwrap().spin(Duration::from_millis(200), DEFAULT.raw()).unwrap();
-            submit([(0, 100), (100, 4 * MIB - 100)].map(|(at, size)| {
-                file.request(Direction::Read, buffer.span(), Part { size, file_offset: at as u64, buffer_offset: at })
-            }))
-        };
+        let (scratch, whole) = (on_card(&vec![0; 4 * MIB]), Part::new(4 * MIB, 0));
+        // They keep the threads busy until the file has shrunk.
+        let before = std::iter::repeat_n((scratch.span(), whole), 5000);
+        let parts = [Part::new(100, 0), Part { size: 4 * MIB - 100, file_offset: 100, buffer_offset: 100 }];
+        let requests = before.chain(parts.map(|part| (buffer.span(), part)));
+        // SAFETY: the buffers outlive the batch.
+        let batch =
+            unsafe { submit(requests.map(|(span, part)| file.request(Direction::Read, span.after(None), part))) };
         plain.set_len(1000).unwrap();
-        let [first, rest] = batch.wait().try_into().unwrap();
+        let [first, rest] = batch.wait().split_off(5000).try_into().unwrap();
         failed(rest, "truncated during the read");
         assert!(first.unwrap() == 100 && buffer.to_vec().unwrap()[1000..].iter().all(|&byte| byte == 7));
     });

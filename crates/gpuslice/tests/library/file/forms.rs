@@ -105,6 +105,25 @@ fn any_card_io_waits_for_the_buffers_stream_and_a_future_does_not_hold_the_calle
 }
 
 #[test]
+fn any_card_futures_behind_a_streams_own_write_hold_no_thread_and_see_what_it_wrote() {
+    on_each(Cards::all(), || {
+        let ((_, file), stream) = (file_of(b""), Box::leak(Box::new(Stream::new(card()).unwrap())));
+        let (source, (open, opened)) = (on_card(b"late"), channel());
+        let targets = [(); 40].map(|()| Buffer::new(default_pool(card()).unwrap(), 4, stream.view()).unwrap());
+        let part =
+            move || opened.recv_timeout(Duration::from_secs(20)).map(|()| Part::new(4, 0)).or(Err(Error::Cancelled));
+        let timing = Timing::Later { most: 4, part: Box::new(part) };
+        // SAFETY: the source outlives the futures, which come after the write.
+        unsafe { enqueue((Direction::Write, &file, source.span()), timing, stream.view(), drop) }.unwrap();
+        let futures = targets.map(|target| file.read_later(target, Part::new(4, 0)));
+        open.send(()).unwrap();
+        for (target, count) in futures.map(|future| future.wait()) {
+            assert_eq!((count.unwrap(), &target.to_vec().unwrap()[..]), (4, &b"late"[..]));
+        }
+    });
+}
+
+#[test]
 fn any_card_a_batch_gives_each_request_its_own_outcome() {
     on_each(Cards::all(), || {
         let (contents, mut random, count) = (noise(4 * MIB, 3), fastrand::Rng::with_seed(3), 700);

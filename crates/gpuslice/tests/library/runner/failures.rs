@@ -35,6 +35,20 @@ fn any_card_temporaries_that_cannot_fit_fail_their_task() {
 }
 
 #[test]
+fn any_card_a_later_task_never_takes_the_memory_that_an_earlier_one_needs() {
+    Cards::any().options("--memory 2GiB").run(|| {
+        let mut graph = Graph::new(card());
+        let (token, [first, second]) = (graph.token().write(), [(); 2].map(|()| graph.temporary(GIB + MIB).write()));
+        host(&mut graph, "slow", &[token], || Ok(PATIENCE / 200).map(std::thread::sleep));
+        for (name, after) in [("early", &[token, first][..]), ("free", &[second]), ("last", &[token, second])] {
+            host(&mut graph, name, after, || Ok(()));
+        }
+        run(graph, &Settings::default()).unwrap();
+        assert_eq!(default_pool(card()).unwrap().usage().live, 0);
+    });
+}
+
+#[test]
 fn a_refused_launch_a_short_file_and_a_fault_name_their_tasks() {
     Cards::of("cuda").run(|| {
         let (buffer, increment, plain) = (words(&[0]), kernel("increment"), tempfile::NamedTempFile::new().unwrap());

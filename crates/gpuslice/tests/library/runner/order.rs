@@ -70,6 +70,22 @@ fn any_card_every_task_sees_a_new_value_in_a_small_input() {
 }
 
 #[test]
+fn any_card_what_a_host_function_queues_on_the_default_stream_is_done_before_its_successors() {
+    Cards::any().run(|| {
+        let (mut graph, source, target) = (Graph::new(card()), words(&[0]), words(&[0]));
+        let address = source.address();
+        host(&mut graph, "queues", &[Region::from(&source).write()], move || {
+            let (device, stream) = (card().device()?, StreamRef::DEFAULT.raw());
+            // SAFETY: the word is this task's.
+            Ok(unsafe { device.spin(PATIENCE / 200, stream).and(device.fill(address, 1, 4, stream)) }?)
+        });
+        graph.copy(Region::from(&target), Region::from(&source)).unwrap();
+        run(graph, &Settings::default()).unwrap();
+        assert_eq!(words_of(&target), [0x0101_0101]);
+    });
+}
+
+#[test]
 fn any_card_temporaries_are_released_after_their_last_use() {
     Cards::any().run(|| {
         let (mut graph, pool) = (Graph::new(card()), default_pool(card()).unwrap());
