@@ -10,6 +10,7 @@ mod inventory;
 mod kube;
 mod libraries;
 mod list;
+mod manuals;
 mod metrics;
 mod overview;
 mod program;
@@ -27,7 +28,7 @@ mod trial;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use failure::Outcome;
 
 /// Share a GPU between unmodified programs, each with a memory quota and a share of its time.
@@ -69,6 +70,12 @@ Example:
         /// The folder to write to; it is made if need be
         dir: PathBuf,
     },
+    /// Write out the man pages, and the completions for bash, zsh and fish
+    #[command(after_help = "Example:\n  gpuslice manuals ~/.local")]
+    Manuals {
+        /// They go into its `share` folder
+        prefix: PathBuf,
+    },
     #[command(hide = true)]
     Trial(trial::Trial),
 }
@@ -86,6 +93,7 @@ fn execute(command: Command) -> Outcome {
         Command::Demo(options) => demo::demo(&options),
         Command::Replay(options) => replay::replay(&options),
         Command::Libs { dir } => libraries::write_out(&dir),
+        Command::Manuals { prefix } => manuals::write_out(Cli::command(), &prefix),
         Command::Trial(trial) => trial.perform(),
     }
 }

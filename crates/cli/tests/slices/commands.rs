@@ -162,3 +162,16 @@ fn every_command_has_examples() {
         );
     }
 }
+
+#[test]
+fn the_man_pages_and_the_completions_know_the_options() {
+    let machine = Machine::simulated();
+    stdout(machine.gpuslice("manuals").arg(machine.path()));
+    let share = machine.path().join("share");
+    for file in ["man/man1/gpuslice-run.1", "zsh/site-functions/_gpuslice", "fish/vendor_completions.d/gpuslice.fish"] {
+        assert!(std::fs::read_to_string(share.join(file)).unwrap().contains("overcommit"), "{file}");
+    }
+    let script = "source bash-completion/completions/gpuslice; COMP_WORDS=(gpuslice run --mem) COMP_CWORD=2
+        _gpuslice gpuslice --mem run; echo $COMPREPLY";
+    assert_eq!(stdout(machine.bare("bash").args(["-c", script]).current_dir(share)), "--memory\n");
+}

@@ -10,6 +10,7 @@ mod any_card {
     pub mod neighbours;
     mod operating;
     mod reach;
+    mod soak;
 }
 mod admission;
 mod amd;
