@@ -87,19 +87,26 @@ pub struct gpuslice_task {
 }
 
 impl gpuslice_argument {
-    #[inline]
-    pub fn translate(&self) -> Result<Argument> {
+    /// In place, since a value that is built and then moved stalls the processor.
+    #[inline(always)]
+    pub fn translate_to(&self, place: &mut Argument) -> Result {
         let gpuslice_region { graph, slot, start, size } = self.region;
         let region = Region { graph, slot, start, len: size };
-        Ok(match self.kind {
-            GPUSLICE_READ => region.read(),
-            GPUSLICE_WRITE => region.write(),
-            GPUSLICE_INTEGER => self.integer.into(),
-            GPUSLICE_REAL => self.real.into(),
-            GPUSLICE_BITS => Value::Bits(self.integer as u64).into(),
-            GPUSLICE_SCALAR => Argument::Scalar(Scalar(region)),
+        match self.kind {
+            GPUSLICE_READ => *place = Argument::Read(region),
+            GPUSLICE_WRITE => *place = Argument::Write(region),
+            GPUSLICE_INTEGER => *place = self.integer.into(),
+            GPUSLICE_REAL => *place = self.real.into(),
+            GPUSLICE_BITS => *place = Value::Bits(self.integer as u64).into(),
+            GPUSLICE_SCALAR => *place = Argument::Scalar(Scalar(region)),
             other => return Err(Error::Invalid(format!("{other} is no kind of argument"))),
-        })
+        }
+        Ok(())
+    }
+
+    pub fn translate(&self) -> Result<Argument> {
+        let mut argument = Value::Bits(0).into();
+        self.translate_to(&mut argument).map(|()| argument)
     }
 }
 
@@ -163,8 +170,10 @@ pub unsafe extern "C" fn gpuslice_graph_add(graph: *mut gpuslice_graph, task: Op
             )
         };
         change(graph, |graph, all| {
-            all.clear();
-            passed.iter().chain(after).try_for_each(|argument| argument.translate().map(|it| all.push(it)))?;
+            all.resize(passed.len() + after.len(), Argument::Value(Value::Bits(0)));
+            for (argument, place) in passed.iter().chain(after).zip(all.iter_mut()) {
+                argument.translate_to(place)?;
+            }
             let (arguments, after) = all.split_at(passed.len());
             graph.add(Task { work, arguments, after, name, is_marked: task.is_marked }).map(drop)
         })

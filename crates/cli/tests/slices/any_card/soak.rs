@@ -27,6 +27,8 @@ fn live(machine: &Machine, name: &str, random: &mut Rng, steps: &Sender<bool>) {
     if random.bool() {
         members.push(Member(machine.tenant(&format!("--join {name}")), Vec::new()));
     }
+    // The first launch loads code, which takes memory.
+    members.iter_mut().for_each(|member| drop(member.0.must("work kernel 10 1")));
     while !members.is_empty() {
         let (at, held) = (random.usize(..members.len()), members.iter().flat_map(|it| &it.1).sum::<u64>());
         let (Member(tenant, blocks), mut is_refused) = (&mut members[at], false);

@@ -118,7 +118,7 @@ impl Graph {
         self.operation_of(task, self.uses.len() - task.arguments.len() - task.after.len())
     }
 
-    #[inline]
+    #[inline(always)]
     fn use_of(&mut self, argument: &Argument, parameter: Type) -> Result<Use> {
         let (operand, is_write) = match *argument {
             Argument::Read(region) | Argument::Write(region) if parameter.takes_pointer() => {
@@ -162,18 +162,18 @@ impl Graph {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn operand(&mut self, key: Key, number: Option<Type>) -> u32 {
-        *self.known_operands.entry(key).or_insert_with(|| {
-            let ((slot, start, len), fresh) = (key, self.operands.len() as u32);
-            self.operands.push(Operand { slot, start, len, number, is_on_card: number.is_some(), segment: NONE });
-            self.slots
-                .get_mut(slot as usize)
-                .filter(|_| slot > 0)
-                .into_iter()
-                .for_each(|slot| slot.operands.push(fresh));
-            fresh
-        })
+        self.known_operands.get(&key).copied().unwrap_or_else(|| self.add_operand(key.0, key.1, key.2, number))
+    }
+
+    #[cold]
+    fn add_operand(&mut self, slot: u32, start: u64, len: u64, number: Option<Type>) -> u32 {
+        let fresh = self.operands.len() as u32;
+        self.operands.push(Operand { slot, start, len, number, is_on_card: number.is_some(), segment: NONE });
+        self.slots.get_mut(slot as usize).filter(|_| slot > 0).into_iter().for_each(|slot| slot.operands.push(fresh));
+        self.known_operands.insert((slot, start, len), fresh);
+        fresh
     }
 
     fn kind_of(&self, used: Use) -> Option<Takes> {
@@ -214,6 +214,8 @@ impl Graph {
             Work::Fill(value) => ((self.check_transfer(task, first_use)?, [value.into(); 7]), Shape::new(0, 0)),
             Work::Copy => ((self.check_transfer(task, first_use)?, [0; 7]), Shape::new(0, 0)),
         };
+        // As a tuple it is hashed word by word. A wider read of what was just written would stall the processor.
+        let key = (key.0, key.1.into());
         if let Some(&known) = self.known_operations.get(&key) {
             return Ok(known);
         }

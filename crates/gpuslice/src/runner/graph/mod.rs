@@ -41,7 +41,7 @@ pub struct Graph {
     predecessors: Vec<u32>,
     names: String,
     known_operands: FxHashMap<Key, u32>,
-    known_operations: FxHashMap<(usize, [u32; 7]), u32>,
+    known_operations: FxHashMap<(usize, Sizes), u32>,
     files: FxHashMap<(u64, u64), u32>,
     scope_names: FxHashMap<(u32, String), u32>,
     /// Each with the slots of its temporaries.
@@ -50,6 +50,8 @@ pub struct Graph {
 
 /// A slot, and a start and a length in it. A number is `NONE` and its bits, or its slot and its type.
 type Key = (u32, u64, u64);
+/// A grid, a block, and shared bytes.
+type Sizes = (u32, u32, u32, u32, u32, u32, u32);
 
 pub(super) enum Operation {
     /// For a device function too.

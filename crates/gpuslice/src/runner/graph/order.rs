@@ -53,7 +53,7 @@ impl Order {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn note(&mut self, segment: u32, Touch { task, is_write }: Touch, wait_for: &mut impl FnMut(u32)) {
         let segment = &mut self.segments[segment as usize];
         if segment.writer != NONE && (!is_write || segment.readers == NONE) {
