@@ -82,11 +82,11 @@ def test_a_descriptor_keeps_its_position_and_a_closed_one_is_named(path):
 def test_a_process_exits_cleanly_with_files_open_and_io_under_way(path, program):
     text = f"""
         import gpuslice
-        file, buffer, stream = gpuslice.File({str(path)!r}, "r+"), gpuslice.Buffer("32MiB"), gpuslice.Stream()
+        file, buffer, stream = gpuslice.File({str(path)!r}, "w+"), gpuslice.Buffer("32MiB"), gpuslice.Stream()
         print(file.write(buffer))
-        kept = [file.read_later(buffer), file.read_on(stream, buffer)]
+        kept = [file.read_later(buffer), file.read_on(stream, buffer), file.write_later(buffer, file_offset="32MiB")]
     """
-    assert {program(text) for _ in range(5)} == {str(32 << 20)}
+    assert {(program(text), path.stat().st_size) for _ in range(5)} == {(str(32 << 20), 64 << 20)}
 
 
 def test_a_forked_child_reads_to_host_memory(path, program):

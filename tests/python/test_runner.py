@@ -147,8 +147,9 @@ def test_a_refused_argument_leaves_the_graph_fit_to_run():
     graph, out = Graph(), bytearray(2)
     with pytest.raises(InvalidError, match="no scalar parameter"):
         graph.host(print, graph.scalar_parameter("rate"))
-    with pytest.raises(TypeError, match="bare address"):
-        graph.fill(7)
+    for _ in range(2):
+        with pytest.raises(TypeError, match="bare address"):
+            graph.fill(7)
     with pytest.raises(TypeError, match="Python objects"):
         graph.fill(np.zeros(2, [("number", "i8"), ("object", "O")]))
     graph.host(lambda value: out.__setitem__(0, value), 7, after=[np.zeros(1, [("O", "i8")])])

@@ -1,5 +1,4 @@
 use std::process::Command;
-use std::time::Duration;
 
 use gpuslice::file::safetensors::{Dtype, Saved, save};
 use gpuslice::file::{Memory, submit};

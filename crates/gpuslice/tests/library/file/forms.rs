@@ -64,8 +64,11 @@ fn any_card_a_threads_first_call_reads_onto_the_card_that_has_the_buffer() {
     on_each(Cards::all(), || {
         let last = gpuslice::Card::new(gpuslice::Card::count().unwrap() - 1).unwrap();
         let ((_, file), buffer) = (file_of(b"abc"), Buffer::new(default_pool(last).unwrap(), 3, DEFAULT).unwrap());
-        let read = || raw(Direction::Read, &file, buffer.address(), Part::new(3, 0)).unwrap();
-        assert_eq!(std::thread::scope(|scope| scope.spawn(read).join().unwrap()), 3);
+        let read = || {
+            let count = raw(Direction::Read, &file, buffer.address(), Part::new(3, 0)).unwrap();
+            (count, Span::at(buffer.address()).card().unwrap())
+        };
+        assert_eq!(std::thread::scope(|scope| scope.spawn(read).join().unwrap()), (3, Some(last)));
         assert_eq!(buffer.to_vec().unwrap(), b"abc");
     });
 }

@@ -210,7 +210,7 @@ fn any_card_runs_with_counters_take_turns_only_to_launch() {
             (run.unwrap(), begun, open)
         });
         [&first, &second].into_iter().for_each(|it| it.2.send(()).unwrap());
-        assert!(second.0.wait().unwrap().prepare.start < first.0.wait().unwrap().launch.end);
+        assert!(second.0.wait().unwrap().prepare.end < first.0.wait().unwrap().launch.end);
         (0..2).for_each(|at| check(&folder.path().join(at.to_string()), DIAGNOSTICS[6 + at].2));
     });
 }
@@ -257,7 +257,7 @@ fn any_card_long_runs_lose_no_record_and_keep_memory_flat() {
         for round in 0..rounds {
             let prefix = folder.path().join(round.to_string());
             submit(&runner, &graph, &[], &settings_of(&prefix, [|_: &mut _| (), DIAGNOSTICS[0].0][round % 2])).unwrap().wait().unwrap();
-            held.push(default_pool(card()).unwrap().usage().reserved);
+            held.push(default_pool(card()).unwrap().usage());
             if round % 2 == 1 {
                 let times = column(&slices(&|name| std::fs::read(prefix.with_extension(name)).unwrap(), "task"), "ts");
                 let times: Vec<_> = times.as_array().unwrap().iter().map(|time| time.as_f64().unwrap()).collect();

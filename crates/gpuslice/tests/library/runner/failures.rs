@@ -8,6 +8,8 @@ fn any_card_a_failed_task_is_named_and_cancels_only_what_depends_on_it() {
         let temporary = graph.temporary(4);
         graph.fill(temporary, 1).unwrap();
         host(&mut graph, "fragile", &[first.write()], || Err(Error::Invalid("it broke".into())));
+        // So the last fill is issued only once the failure is known.
+        host(&mut graph, "slow", &[apart.write()], || Ok(PATIENCE / 200).map(std::thread::sleep));
         graph
             .copy(first, temporary)
             .and_then(|_| graph.copy(second, first))

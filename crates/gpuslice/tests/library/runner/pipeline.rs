@@ -12,7 +12,13 @@ fn any_card_runs_overlap_up_to_the_depth_unless_they_conflict() {
         let [first, second, third] = [shared.read(), shared.read(), Region::at(0x1007, 1).write()].map(start);
         [&first, &second].into_iter().for_each(|run| run.1.recv_timeout(PATIENCE).unwrap());
         assert!(!runner.wait_for_room(Duration::from_millis(30)));
-        second.2.send(()).unwrap();
+        std::thread::scope(|scope| {
+            let fourth = scope.spawn(|| submit(&runner, &Arc::new(Graph::new(card())), &[], &Settings::default()));
+            std::thread::sleep(Duration::from_millis(30));
+            let has_waited = !fourth.is_finished();
+            second.2.send(()).unwrap();
+            assert!(fourth.join().unwrap().is_ok() && has_waited);
+        });
         assert!(runner.wait_for_room(PATIENCE) && third.1.recv_timeout(Duration::from_millis(30)).is_err());
         [&first, &third].into_iter().for_each(|run| run.2.send(()).unwrap());
         let (first, third) = (first.0.wait().unwrap(), third.0.wait().unwrap());
