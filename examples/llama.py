@@ -8,8 +8,6 @@ import urllib.request
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from typing import Any
 
-WORDS = 32_000
-
 
 def load(folder: str) -> Any:
     import gpuslice
@@ -24,7 +22,7 @@ def make(folder: str) -> None:
     import torch
     import transformers
 
-    config = transformers.LlamaConfig(WORDS, 2048, 5632, num_hidden_layers=6, num_attention_heads=16)
+    config = transformers.LlamaConfig(hidden_size=2048, intermediate_size=5632, num_hidden_layers=6)
     with torch.device("cuda"):
         transformers.LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
 

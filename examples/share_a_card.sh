@@ -3,7 +3,7 @@
 # It needs 24 GiB on the card, and gpuslice's wheel, PyTorch, Transformers and Accelerate.
 set -euo pipefail
 llama=$(realpath "$(dirname "$0")/llama.py") scratch=$(mktemp -d)
-trap 'kill $(jobs -p) 2>/dev/null; rm -rf "$scratch"' EXIT
+trap 'kill $(jobs -p) 2>/dev/null || true; rm -rf "$scratch"' EXIT
 cd "$scratch"
 export HF_HUB_DISABLE_PROGRESS_BARS=1
 python3 "$llama" make
