@@ -10,6 +10,7 @@ use crate::Error;
 
 /// Escaped in full, such a name still fits in a file name.
 const MAX_BYTES: usize = 80;
+const MAX_FILE_NAME: usize = 255;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 /// Ended slices are deleted by it, so it must be one that nothing else uses.
 const SUFFIX: &str = ".gpuslice";
@@ -25,7 +26,10 @@ impl Name {
     /// `user` sets it apart from the file that an ended slice of another user has left behind.
     pub fn file_name(&self, user: Option<u32>) -> String {
         let user = user.map(|uid| format!(".{uid}")).unwrap_or_default();
-        format!("{}{user}{SUFFIX}", utf8_percent_encode(&self.0, ESCAPED))
+        let escaped = utf8_percent_encode(&self.0, ESCAPED).to_string();
+        // The longest names leave room for only five digits.
+        let room = MAX_FILE_NAME - escaped.len() - SUFFIX.len();
+        format!("{escaped}{user:.room$}{SUFFIX}")
     }
 
     pub(crate) fn of_file(path: &Path) -> Option<Self> {
