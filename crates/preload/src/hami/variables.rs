@@ -44,7 +44,7 @@ fn c_integer(text: &str) -> Option<u64> {
 /// A bare number is bytes, and zero is no limit.
 pub fn quota(text: &str) -> Result<Option<Quota>, Error> {
     let unit = ['k', 'm', 'g', 't'].iter().position(|&unit| text.to_ascii_lowercase().ends_with(unit));
-    let (digits, power) = unit.map_or((text, 0), |at| (&text[..text.len() - 1], at as u32 + 1));
+    let (digits, power) = unit.map_or((text, 0), |at| (text[..text.len() - 1].trim_end(), at as u32 + 1));
     match c_integer(digits) {
         Some(0) => Ok(None),
         Some(number) => Ok(Some(Quota::Bytes(number.saturating_mul(1024u64.pow(power))))),
@@ -52,9 +52,13 @@ pub fn quota(text: &str) -> Result<Option<Quota>, Error> {
     }
 }
 
+fn whole_percent(text: &str) -> Option<u64> {
+    c_integer(text.trim_end_matches(['%', ' ']))
+}
+
 /// Zero, and 100 or more, are no limit.
 fn share(text: &str) -> Result<Option<Share>, Error> {
-    match c_integer(text.trim_end_matches(['%', ' '])) {
+    match whole_percent(text) {
         Some(0 | 100..) => Ok(None),
         Some(percent) => percent.to_string().parse().map(Some),
         None => text.parse().map(Some),
@@ -119,7 +123,7 @@ impl Variables {
         for (index, card) in cards.iter_mut().enumerate() {
             card.memory = self.parsed(&format!("{MEMORY}_{index}"), quota)?.or(plain.memory);
             let own = format!("{COMPUTE}_{index}");
-            let is_whole = self.get(&own).and_then(c_integer).is_some_and(|percent| percent >= 100);
+            let is_whole = self.get(&own).and_then(whole_percent).is_some_and(|percent| percent >= 100);
             card.compute =
                 self.parsed(&own, share)?.or(plain.compute).filter(|_| !is_whole && policy != Policy::Disable);
         }

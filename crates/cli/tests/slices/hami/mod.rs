@@ -32,6 +32,7 @@ fn sizes_have_their_plain_meaning_and_are_clamped_to_the_card() {
         ("1048576k", GIB),
         ("1073741824", GIB),
         ("0x400m", GIB),
+        ("02000 m", GIB),
         ("8Gi", 8 * GIB),
         ("1.5g", 1536 * MIB),
         (" 512 MB\r", 512 * MIB),
