@@ -38,11 +38,31 @@ pub struct Argument {
     size: usize,
 }
 
+/// The kernel reads a signal mask before it looks at what to do with it, so this finds a bad address without a fault.
+fn is_readable(address: u64) -> bool {
+    const NO_OPERATION: libc::c_long = -1;
+    const MASK_BYTES: u64 = 8;
+    let word = (address / MASK_BYTES * MASK_BYTES).max(MASK_BYTES);
+    // SAFETY: the kernel checks the address, and changes nothing for an operation that it does not know.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, NO_OPERATION, word, 0usize, MASK_BYTES) };
+    std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+}
+
 impl Argument {
     /// # Safety
     /// `address` is null, or `size` bytes there can be read and written while the result is in use.
     pub unsafe fn new(address: u64, size: usize) -> Self {
         Self { start: address as *mut u8, size: if address == 0 { 0 } else { size } }
+    }
+
+    /// For an address that the driver has not yet accepted. `None` if either end cannot be read.
+    ///
+    /// # Safety
+    /// If both ends can be read, the same as for [`Self::new`].
+    pub unsafe fn if_readable(address: u64, size: usize) -> Option<Self> {
+        let last = address.checked_add(size.saturating_sub(1) as u64)?;
+        // SAFETY: the caller's promise.
+        (is_readable(address) && is_readable(last)).then(|| unsafe { Self::new(address, size) })
     }
 
     pub fn size(self) -> usize {

@@ -23,9 +23,11 @@ pub unsafe fn handle(fd: c_int, request: c_ulong, pointer: *mut c_void, call: &m
     {
         // SAFETY: the request states that its argument has this size, and is both read and written.
         let mut argument = unsafe { Argument::new(pointer as u64, size) };
-        if let Some(inner) = argument.read::<Transfer>().filter(|_| number == rm::TRANSFER) {
+        if let Some(inner) = argument.read::<Transfer>().filter(|_| number == rm::TRANSFER)
             // SAFETY: the wrapper states the same of the request inside it.
-            (number, argument) = (inner.number as u8, unsafe { Argument::new(inner.argument, inner.size as usize) });
+            && let Some(wrapped) = unsafe { Argument::if_readable(inner.argument, inner.size as usize) }
+        {
+            (number, argument) = (inner.number as u8, wrapped);
         }
         Request { process, fd, argument, send: &mut send }.handle(number);
     } else if let Some(process) = Process::current().filter(|_| request == rm::VALIDATE_MANAGED) {

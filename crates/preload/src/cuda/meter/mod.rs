@@ -143,8 +143,8 @@ impl Request<'_> {
         let role = match asked.class {
             class::DEVICE_MEMORY => {
                 // SAFETY: the caller passes the parameters of this class, which begin with these.
-                let params = unsafe { Argument::new(asked.params, size_of::<MemoryParams>()) };
-                let size = || params.read::<MemoryParams>().map_or(0, |params| params.size);
+                let params = unsafe { Argument::if_readable(asked.params, size_of::<MemoryParams>()) };
+                let size = || params.and_then(Argument::read::<MemoryParams>).map_or(0, |params| params.size);
                 self.take_memory(parent, size(), status_at, |_| size())
             }
             class::CONTEXT_SHARE => self.make_context(parent, status_at),
