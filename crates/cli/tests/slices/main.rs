@@ -25,6 +25,7 @@ mod cards;
 mod commands;
 mod containers;
 mod crashes;
+mod fuzz;
 mod guest;
 mod hami;
 mod kube;

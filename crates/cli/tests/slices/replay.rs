@@ -5,7 +5,7 @@ use std::process::Command;
 
 use crate::support::{GIB, MIB, Machine, build, stdout};
 
-const RECORDING: &str = include_str!("recordings/h100-driver-580.txt");
+pub const RECORDING: &str = include_str!("recordings/h100-driver-580.txt");
 /// Every route that passes the meter, each followed by a query.
 const SCRIPT: &str = "open 0, take plain 128, drop, take odd 8, take async 128, drop, take pool 64, take graph 64, \
                       take array 128, drop, take stack 0, take host 64, take mapped 128, drop, take exported 128, \

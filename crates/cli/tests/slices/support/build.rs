@@ -36,6 +36,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "record.c",
     "starter.c",
     "replay.c",
+    "requests.c",
     "portable.c",
     "portable_cuda.h",
     "cann.h"
