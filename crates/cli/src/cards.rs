@@ -78,7 +78,11 @@ impl Wish {
 }
 
 fn auto_count(list: &str) -> Outcome<usize> {
-    let count = if list == "auto" { Some(1) } else { list.split_once(':').and_then(|(_, it)| it.trim().parse().ok()) };
+    let count = if list == "auto" {
+        Some(1)
+    } else {
+        list.split_once(':').filter(|(word, _)| word.trim() == "auto").and_then(|(_, it)| it.trim().parse().ok())
+    };
     count
         .filter(|&count| count > 0)
         .ok_or_else(|| Failure::usage(format!("--device {list:?} has no count; write it like auto:2")))

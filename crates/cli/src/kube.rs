@@ -141,8 +141,8 @@ fn places_tried() -> String {
     let mut places =
         format!("its libraries were looked for in {SEARCH_VARIABLE} {search_path:?} and the loader's folders");
     if inventory::candidates().is_ok_and(|vendors| vendors.contains(&&cann::VENDOR)) {
-        let home = setting::variable("ASCEND_DRIVER_HOME").unwrap_or("/usr/local/Ascend/driver".into());
-        places += &format!(", and Ascend's in {:?} and \"/usr/local/dcmi\" too", Path::new(&home).join("lib64/driver"));
+        let [driver, dcmi] = cann::dcmi::folders();
+        places += &format!(", and Ascend's in {driver:?} and {dcmi:?} too");
     }
     places
 }

@@ -127,10 +127,15 @@ pub struct Session {
     has_boards: bool,
 }
 
+/// Where the library is looked for, beside the loader's folders.
+pub fn folders() -> [PathBuf; 2] {
+    let home = std::env::var_os("ASCEND_DRIVER_HOME").map_or("/usr/local/Ascend/driver".into(), PathBuf::from);
+    [home.join("lib64/driver"), "/usr/local/dcmi".into()]
+}
+
 impl Session {
     pub fn open() -> Result<Self, Error> {
-        let home = std::env::var_os("ASCEND_DRIVER_HOME").map_or("/usr/local/Ascend/driver".into(), PathBuf::from);
-        let paths = [home.join("lib64/driver"), "/usr/local/dcmi".into()].map(|folder| folder.join(LIBRARY));
+        let paths = folders().map(|folder| folder.join(LIBRARY));
         // SAFETY: the symbols come from DCMI, which stays loaded. Its start takes no arguments.
         unsafe {
             let api = Api::resolve(load(LIBRARY, paths)?);
