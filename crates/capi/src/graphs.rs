@@ -17,7 +17,10 @@ use crate::status::{attempt, give};
 pub struct gpuslice_graph;
 
 /// With room for the arguments of one task.
-pub static GRAPHS: Handles<gpuslice_graph, Mutex<(Arc<Graph>, Vec<Argument>)>> = Handles::new("graph");
+/// With room for a task's arguments.
+type Building = (Arc<Graph>, Vec<Argument>);
+
+pub static GRAPHS: Handles<gpuslice_graph, Mutex<Building>> = Handles::new("graph");
 
 /// A range of memory, of a file or of a token. For a part of one, add to its start and lower its size.
 #[repr(C)]

@@ -1,6 +1,7 @@
 //! Requests on their way: checked, cut into parcels, and counted off as those are done.
 
 use std::borrow::Borrow;
+use std::collections::hash_map::Entry;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -136,9 +137,9 @@ impl Plan {
             let checked = placed.and_then(|(direction, file, located, part)| {
                 let file: &File = file.borrow();
                 located.check(part).and(file.check_rights(direction))?;
-                if !known.contains_key(&file.handle()) {
+                if let Entry::Vacant(entry) = known.entry(file.handle()) {
                     sizes.push(file.size()?);
-                    known.insert(file.handle(), files.len());
+                    entry.insert(files.len());
                     files.push((file.clone(), OnceLock::new()));
                 }
                 let (file, buffer) = (known[&file.handle()], located.address);

@@ -128,13 +128,11 @@ fn any_card_staging_memory_is_bounded_however_many_threads_read() {
             for _ in 0..100 {
                 scope.spawn(|| {
                     let mut buffer = on_card(&vec![0; MIB]);
-                    (
-                        gate.wait(),
-                        gate.wait(),
-                        file.read(&mut buffer, Part::new(MIB, 0)).unwrap(),
-                        gate.wait(),
-                        gate.wait(),
-                    );
+                    gate.wait();
+                    gate.wait();
+                    file.read(&mut buffer, Part::new(MIB, 0)).unwrap();
+                    gate.wait();
+                    gate.wait();
                 });
             }
             let (_, before, _, _, after, _) =

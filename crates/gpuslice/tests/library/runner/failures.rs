@@ -9,7 +9,7 @@ fn any_card_a_failed_task_is_named_and_cancels_only_what_depends_on_it() {
         graph.fill(temporary, 1).unwrap();
         host(&mut graph, "fragile", &[first.write()], || Err(Error::Invalid("it broke".into())));
         // So the last fill is issued only once the failure is known.
-        host(&mut graph, "slow", &[apart.write()], || Ok(PATIENCE / 200).map(std::thread::sleep));
+        host(&mut graph, "slow", &[apart.write()], || nap(100));
         graph
             .copy(first, temporary)
             .and_then(|_| graph.copy(second, first))
@@ -41,7 +41,7 @@ fn any_card_a_later_task_never_takes_the_memory_that_an_earlier_one_needs() {
     Cards::any().options("--memory 2GiB").run(|| {
         let mut graph = Graph::new(card());
         let (token, [first, second]) = (graph.token().write(), [(); 2].map(|()| graph.temporary(GIB + MIB).write()));
-        host(&mut graph, "slow", &[token], || Ok(PATIENCE / 200).map(std::thread::sleep));
+        host(&mut graph, "slow", &[token], || nap(100));
         for (name, after) in [("early", &[token, first][..]), ("free", &[second]), ("last", &[token, second])] {
             host(&mut graph, name, after, || Ok(()));
         }

@@ -42,12 +42,19 @@ fn host(
     graph.add(Task { after, name, ..Task::new(Work::Host(&function), &[]) }).unwrap()
 }
 
+fn nap(milliseconds: u64) -> gpuslice::Result {
+    std::thread::sleep(Duration::from_millis(milliseconds));
+    Ok(())
+}
+
 /// A host task that tells when it has begun, and ends when it is told to.
 fn gate(graph: &mut Graph, after: &[Argument]) -> (Receiver<()>, Sender<()>) {
     let ((tell, begun), (open, opened)) = (channel(), channel());
     let opened = Mutex::new(opened);
     host(graph, "gate", after, move || {
-        Ok((tell.send(()).unwrap(), opened.lock().unwrap().recv_timeout(PATIENCE).unwrap()).1)
+        tell.send(()).unwrap();
+        opened.lock().unwrap().recv_timeout(PATIENCE).unwrap();
+        Ok(())
     });
     (begun, open)
 }

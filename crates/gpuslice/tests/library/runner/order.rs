@@ -32,7 +32,7 @@ fn any_card_a_token_orders_tasks_that_share_no_data() {
         spin(&mut graph, &kernel("spin"), "", 50, &token);
         for (name, after) in [("first", &token[..]), ("second", &token), ("free", &[])] {
             let tell = tell.clone();
-            host(&mut graph, name, after, move || Ok(tell.send(name).unwrap()));
+            host(&mut graph, name, after, move || tell.send(name).or(Err(Error::Cancelled)));
         }
         run(graph, &Settings::default()).unwrap();
         assert_eq!(told.try_iter().collect::<Vec<_>>(), ["free", "first", "second"]);
@@ -93,7 +93,7 @@ fn any_card_temporaries_are_released_after_their_last_use() {
         for _ in 0..40 {
             let scope = |graph: &mut Graph| {
                 let temporary = graph.temporary(2 * MIB);
-                host(graph, "", &[temporary.write()], || Ok(std::thread::sleep(Duration::from_millis(2))));
+                host(graph, "", &[temporary.write()], || nap(2));
                 graph.fill(temporary.part(0, 4)?, 0)
             };
             graph.in_scope("step", scope).unwrap();

@@ -50,7 +50,8 @@ fn actions(seed: u64, count: usize, is_pure: bool) -> Vec<Action> {
 
 fn serially(actions: &[Action], all: &mut [Vec<u32>; 5], salt: u32) {
     for &action in [Action::Renew].iter().chain(actions) {
-        let mut set = |(space, start): Place, len, value: &dyn Fn(&dyn Fn(Place) -> u32) -> u32| {
+        type Formula<'a> = &'a dyn Fn(&dyn Fn(Place) -> u32) -> u32;
+        let mut set = |(space, start): Place, len, value: Formula<'_>| {
             for at in 0..len {
                 all[space][(start + at) as usize] = value(&|(space, start)| all[space][(start + at) as usize]);
             }

@@ -88,7 +88,7 @@ fn any_card_the_resident_kernel_gets_on_while_another_holds_the_card() {
         let runner = Runner::new(card(), 2).unwrap();
         let all_workers = Settings { workers: Some(u32::MAX), ..Settings::default() };
         let runs = [hog, graph].map(|graph| submit(&runner, &Arc::new(graph), &[], &all_workers).unwrap());
-        runs.iter().for_each(|run| drop(run.wait().unwrap()));
+        runs.iter().try_for_each(|run| run.wait().map(drop)).unwrap();
         assert_eq!(words_of(&counters), [20; 3000]);
         // Nothing stays on the card.
         stream.synchronize().and_then(|()| card().synchronize()).unwrap();
