@@ -64,8 +64,7 @@ fn live(machine: &Machine, name: &str, random: &mut Rng, steps: &Sender<bool>) {
 fn no_quota_is_exceeded_nothing_leaks_and_nobody_hangs() {
     let (_alone, machine) = (processor(), Arc::new(Machine::any()));
     let seconds = std::env::var("GPUSLICE_TEST_SOAK").map_or(4, |text| text.parse().unwrap());
-    let (mut observer, end) = (machine.observer(), Instant::now() + Duration::from_secs(seconds));
-    let before = observer.card_used();
+    let (before, end) = (machine.observer().card_used(), Instant::now() + Duration::from_secs(seconds));
     let seat = |seed| {
         let (machine, (steps, taken)) = (machine.clone(), channel());
         let tenants = std::thread::spawn(move || {
@@ -89,7 +88,7 @@ fn no_quota_is_exceeded_nothing_leaks_and_nobody_hangs() {
     let [slices, steps, refusals] = seats.into_iter().map(|seat| seat.join().unwrap()).fold([0; 3], sum);
     eprintln!("{slices} slices, {steps} steps, {refusals} refusals");
     assert!(refusals > 0);
-    awaited(|| match (machine.list(), observer.card_used()) {
+    awaited(|| match (machine.list(), machine.observer().card_used()) {
         (left, used) if left.is_empty() && used <= before + 8 * MIB => Ok(()),
         left => Err(format!("{left:?}, after {before} at first")),
     });
