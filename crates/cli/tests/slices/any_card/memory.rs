@@ -148,5 +148,5 @@ fn what_a_program_in_no_slice_holds_is_not_promised() {
     let machine = Machine::any();
     let mut outsider = Tenant::open(&mut machine.bare(build::tenant()));
     outsider.must("take plain 2048");
-    assert!(machine.refusal(&mut machine.run("--device 0 --memory 98%", "true")).contains("in no slice use 2."));
+    assert!(machine.refusal(&mut machine.run("--device 0 --memory 99%", "true")).contains("in no slice use 2."));
 }

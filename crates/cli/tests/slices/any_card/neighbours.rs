@@ -92,7 +92,7 @@ fn a_flood_that_had_the_card_to_itself_is_metered_and_can_be_capped() {
     tenant.must("launch flood 200");
     tenant.must("sync");
     assert!(machine.slice("a")["cards"][0]["gpu_seconds"].as_f64().unwrap() > 0.15);
-    tenant.send("work flood 0 1000");
+    tenant.send("work flood 0 2500");
     stdout(&mut machine.gpuslice("set a --no-burst"));
     tenant.reply();
     assert!(machine.slice("a")["throttled_seconds"].as_f64().unwrap() > 0.2);
