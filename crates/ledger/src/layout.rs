@@ -18,7 +18,7 @@ pub const MAX_CARDS: usize = 16;
 pub const MAX_PROCESSES: usize = 1024;
 const MAX_SHARED: usize = 16384;
 const MAGIC: u64 = u64::from_le_bytes(*b"gpuslice");
-const VERSION: u64 = 2;
+const VERSION: u64 = 3;
 const MAX_ADDRESS: usize = 4096 + 16;
 const OF_CARD: u64 = 1 << 47;
 

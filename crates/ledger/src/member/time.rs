@@ -218,7 +218,8 @@ impl Member {
         self.note_use(card, sample.span.end);
         for (level, at) in self.on(card) {
             let layout = &level.slice.layout;
-            let rate = Rate { cap: layout.as_cap(layout.share_on(at)), split, makeup: state.makeup, beside_stall };
+            let cap = layout.as_cap(layout.share_on(at));
+            let rate = Rate { cap, split, extra_credit: state.extra_credit(), beside_stall };
             layout.gate.charge(&layout.cards[at].meter, &rate, sample);
         }
     }

@@ -30,7 +30,7 @@ pub struct Rate {
     /// The number of slices that had kernels on the card, which gives each an equal part of its time.
     pub split: u64,
     /// Credit that may be earned on top of [`MAX_CREDIT`].
-    pub makeup: u64,
+    pub extra_credit: u64,
     /// Whether the work ran while other work of the slice was stalled.
     pub beside_stall: bool,
 }
@@ -42,7 +42,7 @@ impl Bill {
         let length = span.end.saturating_sub(start) / rate.split;
         let Some(share) = rate.cap else { return (length, 0) };
         let after = |paid_at: u64| {
-            let owing_from = paid_at.max(start.saturating_sub(MAX_CREDIT.saturating_add(rate.makeup)));
+            let owing_from = paid_at.max(start.saturating_sub(MAX_CREDIT.saturating_add(rate.extra_credit)));
             owing_from.saturating_add(share.whole_for(length)).min(span.end + MAX_DEBT)
         };
         let (Ok(before) | Err(before)) = self.paid_at.fetch_update(Relaxed, Relaxed, |paid_at| Some(after(paid_at)));

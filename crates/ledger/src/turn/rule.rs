@@ -26,8 +26,8 @@ const SCRAPS: Share = Share(10_000);
 const LONGEST_STEP: u64 = 50 * MILLISECOND;
 /// For this long after a slice of high priority had work, its neighbours keep their queues short.
 const ON_CALL: u64 = 15_000 * MILLISECOND;
-/// Requests come in bunches, so a slice of high priority may save up this much urgent time.
-const URGENT_BURST: u64 = 40 * MILLISECOND;
+/// A request should run to its end, so a slice of high priority may save up to spend its share of this long at once.
+const URGENT_ROUND: u64 = 1000 * MILLISECOND;
 /// How far beyond its share a slice of high priority is remembered to have gone.
 const LONGEST_OVERDRAFT: u64 = 1000 * MILLISECOND;
 
@@ -68,7 +68,9 @@ pub struct State {
     /// When its time among neighbours is paid for at its share. Until then it is not urgent.
     paid_at: u64,
     /// Further credit that it may earn, for time that neighbours have kept from it.
-    pub makeup: u64,
+    makeup: u64,
+    /// Further credit that it may earn for its priority. It starts with none.
+    savings: u64,
     /// For each of its cards, the number of neighbours that have kernels there.
     pub overlap: [u8; MAX_CARDS],
     pub marks: Marks,
@@ -141,7 +143,9 @@ impl<'a> Field<'a> {
     fn floor(&self, own: &Notice) -> u64 {
         let contending = self.rivals.iter().filter(|it| it.is(Marks::PHASE)).map(|it| it.level).min();
         let present = || self.all.iter().filter(|it| it.shares_a_card_with(own)).map(|it| it.level).max();
-        contending.or_else(present).unwrap_or(0).saturating_sub(2 * MAX_CREDIT)
+        // No slice gets higher by holding the card all the time, so more than that is damage.
+        let highest = self.weight.whole_for(MEMORY);
+        contending.or_else(present).unwrap_or(0).saturating_sub(2 * MAX_CREDIT).min(highest)
     }
 
     fn line<'b>(&'b self, own: Option<&'b Notice>) -> Vec<&'b Notice> {
@@ -158,6 +162,11 @@ impl<'a> Field<'a> {
 }
 
 impl State {
+    /// What it may earn by resting, on top of [`MAX_CREDIT`].
+    pub fn extra_credit(&self) -> u64 {
+        self.makeup.saturating_add(self.savings)
+    }
+
     /// A thread may have read the clock before another took a step.
     pub fn not_before_last_step(&self, now: u64) -> u64 {
         now.max(self.stepped_at.min(now + LONGEST_STEP))
@@ -222,14 +231,19 @@ impl State {
 
     /// Books the time since the last step.
     fn account(&mut self, now: u64, standing: &Standing, own: &Notice, field: &Field) {
-        let passed = now.saturating_sub(std::mem::replace(&mut self.stepped_at, now));
+        let last_step = std::mem::replace(&mut self.stepped_at, now);
+        let passed = now.saturating_sub(last_step);
+        self.savings = match own.is(Marks::HIGH_PRIORITY) && last_step != 0 {
+            true => self.savings.saturating_add(passed).min(URGENT_ROUND - field.weight.of(URGENT_ROUND)),
+            false => 0,
+        };
         let held = if self.marks.intersects(Marks::HOLDING | Marks::LATE) { passed.min(LONGEST_STEP) } else { 0 };
         let busy_cards = (0..MAX_CARDS).filter(|at| own.busy_cards >> at & 1 != 0);
         let cost =
             field.weight.whole_for(held / (1 + busy_cards.map(|at| u64::from(self.overlap[at])).min().unwrap_or(0)));
         self.level = faded(self.level, passed).saturating_add(cost);
         if !field.rivals.is_empty() {
-            let credit = field.weight.whole_for(URGENT_BURST).clamp(MAX_CREDIT, LONGEST_OVERDRAFT);
+            let credit = MAX_CREDIT + self.savings;
             self.paid_at = (self.paid_at.max(now.saturating_sub(credit)) + cost).min(now + LONGEST_OVERDRAFT);
         }
         if standing.busy {

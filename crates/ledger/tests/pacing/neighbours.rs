@@ -133,6 +133,32 @@ fn high_priority_goes_first() {
 }
 
 #[test]
+fn high_priority_lasts_for_a_long_request_that_is_within_the_share() {
+    // One keeps the card busy, and one is bound by its launches. Each takes 10 ms when alone.
+    for token in [vec![Op::Kernel(MILLISECOND); 10], [Op::Kernel(STEP), Op::Think(5 * STEP)].repeat(200)] {
+        let request = [token, vec![Op::Sync]].concat().repeat(20);
+        let mut world = World::new();
+        let server = [vec![Op::Think(800 * MILLISECOND)], request].concat();
+        world.tenant(30, Flags::HIGH_PRIORITY, program(server.into_iter().cycle()));
+        world.tenant(70, PLAIN, steps(MILLISECOND, 30));
+        let trainer = world.run(8400 * MILLISECOND)[1];
+        let tokens = world.outcome(0, 0).latencies.len();
+        assert!(tokens == 160 && (67.0..72.0).contains(&trainer), "{tokens}, {trainer}");
+    }
+}
+
+#[test]
+fn high_priority_saves_up_only_by_resting_and_only_so_much() {
+    for (rest, wanted) in [(0, 31.5), (5, 42.0)] {
+        let mut world = World::new();
+        let work = [Op::Think(rest * SECOND)].into_iter().chain(steps(MILLISECOND, 2));
+        world.tenant(30, Flags::HIGH_PRIORITY, program(work));
+        world.run(rest * SECOND);
+        assert_near(&world.run(2 * SECOND), &[wanted], 1.5);
+    }
+}
+
+#[test]
 fn high_priority_ends_at_the_share() {
     for flags in [Flags::HIGH_PRIORITY, Flags::HIGH_PRIORITY | Flags::BURST] {
         let mut world = World::new();
@@ -211,6 +237,21 @@ fn a_damaged_board_breaks_no_cap_and_mends_itself() {
     std::fs::remove_file(&board).unwrap();
     world.run(SECOND);
     assert!(board.exists());
+}
+
+#[test]
+fn a_damaged_level_is_soon_forgotten() {
+    const ROW: usize = 128;
+    let mut world = crowd(27, &[50], Flags::BURST);
+    // The first row holds the bell, and a notice's level is its fourth word.
+    let board = world.folder.path().join("turns-1");
+    let mut rows = std::fs::read(&board).unwrap();
+    rows[ROW + 24..][..8].fill(0x7f);
+    std::fs::write(&board, rows).unwrap();
+    world.tenant(50, Flags::BURST, steps(MILLISECOND, 4));
+    world.stop_for(0, 10 * MILLISECOND);
+    world.run(4 * SECOND);
+    assert_near(&world.run(2 * SECOND), &[50.0; 2], 5.0);
 }
 
 #[test]
