@@ -147,6 +147,16 @@ fn compute_that_is_not_metered_is_the_drivers_figure_or_is_left_out() {
 }
 
 #[test]
+fn a_cards_figure_is_the_mean_of_its_samples_or_else_the_last() {
+    let machine = Machine::simulated();
+    let busy = ["utilization=60", "utilization=60,nvmlDeviceGetSamples=3"].map(|faults| {
+        Page(stdout(machine.gpuslice("metrics --once").env("GPUSLICE_SIM_FAULTS", faults)))
+            .first_card("card_busy_ratio")
+    });
+    assert_eq!(busy, [Some(0.6), Some(0.4)]);
+}
+
+#[test]
 fn a_nested_slice_is_counted_once() {
     let machine = Machine::simulated();
     let mut outer = machine.run("--device 0 --name outer", build::gpuslice());

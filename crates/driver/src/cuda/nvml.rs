@@ -55,7 +55,7 @@ macro_rules! call {
 // Below the macro, which it uses.
 mod activity;
 
-pub use activity::{ProcessInfo, ProcessSample, Utilization};
+pub use activity::{CardSample, ProcessInfo, ProcessSample, Utilization};
 
 /// NVML, kept initialised. Starting it takes far longer than asking it.
 pub struct Session {

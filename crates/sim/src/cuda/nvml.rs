@@ -4,8 +4,8 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use gpuslice_driver::cuda::abi::Handle;
 use gpuslice_driver::cuda::nvml::{
-    DRIVER_NOT_LOADED, INSUFFICIENT_SIZE, INVALID_ARGUMENT, MemoryInfo, MemoryInfoV2, NOT_FOUND, NOT_SUPPORTED,
-    ProcessInfo, ProcessSample, UNINITIALIZED, Utilization,
+    CardSample, DRIVER_NOT_LOADED, INSUFFICIENT_SIZE, INVALID_ARGUMENT, MemoryInfo, MemoryInfoV2, NOT_FOUND,
+    NOT_SUPPORTED, ProcessInfo, ProcessSample, UNINITIALIZED, Utilization,
 };
 use gpuslice_driver::label;
 use gpuslice_driver::{Memory, simulated};
@@ -54,6 +54,13 @@ fn utilization() -> Result<u32, i32> {
     simulated::fault("utilization").map(|percent| percent as u32).ok_or(NOT_SUPPORTED)
 }
 
+/// The card's last two samples, which swing about the mean as a throttled program's do.
+fn samples() -> Result<[u32; 2], i32> {
+    let mean = utilization()?;
+    let swing = mean.min(100u32.saturating_sub(mean)).min(20);
+    Ok([mean + swing, mean - swing])
+}
+
 /// `count` is the room on entry, and the length of the list on return.
 fn give_list<T>(list: Vec<T>, count: Out<u32>, entries: Out<T>) -> Result<(), i32> {
     if count.replace(list.len() as u32).or(Err(INVALID_ARGUMENT))? < list.len() as u32 {
@@ -99,8 +106,12 @@ nvml! {
         with_card(card, |_| give_list(Vec::new(), count, entries))
     };
     nvmlDeviceGetUtilizationRates(card: Handle, rates: Out<Utilization>) => {
-        let gpu = utilization()?;
+        let [_, gpu] = samples()?;
         with_card(card, |_| rates.set(Utilization { gpu, memory: 0 }))
+    };
+    nvmlDeviceGetSamples(card: Handle, _kind: u32, since: u64, _type: Out<u32>, count: Out<u32>, entries: Out<CardSample>) => {
+        let samples = samples()?.map(|percent| CardSample { time: since.saturating_add(1), percent });
+        with_card(card, |_| give_list(samples.into(), count, entries))
     };
     nvmlDeviceGetProcessUtilization(card: Handle, entries: Out<ProcessSample>, count: Out<u32>, since: u64) => {
         let (sm, processes) = (utilization()?, processes(card)?);

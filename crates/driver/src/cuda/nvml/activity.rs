@@ -8,6 +8,7 @@ use crate::{Activity, Error, ProcessUse};
 
 /// How far back the driver's samples are taken.
 const WINDOW: Duration = Duration::from_secs(2);
+const UTILIZATION_SAMPLES: u32 = 1;
 const NOT_AVAILABLE: u64 = u64::MAX;
 
 /// `nvmlUtilization_t`, in percent.
@@ -37,7 +38,20 @@ pub struct ProcessSample {
     pub other_engines: [u32; 3],
 }
 
-const _: () = assert!(size_of::<ProcessInfo>() == 24 && size_of::<ProcessSample>() == 32);
+/// `nvmlSample_t`, whose value is a union of eight bytes.
+#[repr(C)]
+#[derive(Clone, Default)]
+pub struct CardSample {
+    pub time: u64,
+    pub percent: u32,
+}
+
+const _: () =
+    assert!(size_of::<ProcessInfo>() == 24 && size_of::<ProcessSample>() == 32 && size_of::<CardSample>() == 16);
+
+fn window_start() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(WINDOW).as_micros() as u64
+}
 
 /// Gives `ask` the room in entries, and a buffer that large. The list can grow between two tries.
 fn list<T: Clone + Default>(ask: impl Fn(*mut u32, *mut T) -> Result<(), Error>) -> Result<Vec<T>, Error> {
@@ -57,7 +71,7 @@ fn list<T: Clone + Default>(ask: impl Fn(*mut u32, *mut T) -> Result<(), Error>)
 
 impl Session {
     pub(super) fn activity(&self, card: Handle) -> Activity {
-        let (busy, memory) = (self.busy(card), self.memory_by_process(card));
+        let (busy, memory) = (self.mean_busy(card).or_else(|| self.last_busy(card)), self.memory_by_process(card));
         let samples = self.samples(card);
         // An idle process has no sample. But silence proves nothing where the card's work is not put down to the listed
         // processes, as in a container.
@@ -67,7 +81,20 @@ impl Session {
         Activity { busy, processes: memory.into_iter().map(process).collect() }
     }
 
-    fn busy(&self, card: Handle) -> Option<f64> {
+    /// Over the same time as the figures of slices and processes. One sample can fall wholly within a slice's rest.
+    fn mean_busy(&self, card: Handle) -> Option<f64> {
+        // SAFETY: the signature is NVML's, and `list` passes a count and a buffer with that much room.
+        let samples = list(|count, entries| unsafe {
+            call!(self.library, nvmlDeviceGetSamples(
+                card => Handle, UTILIZATION_SAMPLES => u32, window_start() => u64, &mut 0 => *mut u32,
+                count => *mut u32, entries => *mut CardSample
+            ))
+        });
+        let percents: Vec<_> = samples.ok()?.iter().map(|it| f64::from(it.percent)).filter(|&it| it <= 100.0).collect();
+        (!percents.is_empty()).then(|| percents.iter().sum::<f64>() / percents.len() as f64)
+    }
+
+    fn last_busy(&self, card: Handle) -> Option<f64> {
         let mut rates = Utilization::default();
         // SAFETY: the signature is NVML's, and `rates` is a live local.
         unsafe { call!(self.library, nvmlDeviceGetUtilizationRates(card => Handle, &mut rates => *mut Utilization)) }
@@ -93,11 +120,10 @@ impl Session {
 
     /// The mean of each process's recent samples.
     fn samples(&self, card: Handle) -> BTreeMap<u32, f64> {
-        let since = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(WINDOW).as_micros() as u64;
         // SAFETY: the signature is NVML's, and `list` passes a count and a buffer with that much room.
         let samples = list(|count, entries| unsafe {
             call!(self.library, nvmlDeviceGetProcessUtilization(
-                card => Handle, entries => *mut ProcessSample, count => *mut u32, since => u64
+                card => Handle, entries => *mut ProcessSample, count => *mut u32, window_start() => u64
             ))
         });
         let mut sums = BTreeMap::<u32, (f64, f64)>::new();
