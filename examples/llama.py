@@ -66,12 +66,13 @@ def serve(folder: str, port: int) -> None:
 
 def ask(port: int) -> None:
     laps = []
-    for first in range(1, 16):
+    for first in range(1, 8):
+        time.sleep(0.8)
         start = time.monotonic()
         with urllib.request.urlopen(f"http://127.0.0.1:{port}", json.dumps([first, first + 1]).encode()) as reply:
             count = len(json.load(reply)) - 2
         laps.append(time.monotonic() - start)
-    print(f"serve: {count} tokens in {statistics.median(laps) * 1000:.0f} ms")
+    print(f"serve: {count} tokens in {statistics.median(laps) * 1000:.0f} ms, about once a second")
 
 
 parser = argparse.ArgumentParser(description=__doc__)

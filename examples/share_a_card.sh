@@ -18,14 +18,14 @@ done
 
 look() {
   printf '\n== %s\n' "$1"
-  sleep 3
-  python3 "$llama" ask
-  tail -1 tune.log
+  python3 "$llama" ask &
+  sleep 5
   gpuslice top --once
+  wait $!
+  tail -1 tune.log
 }
 look "The job has 20%"
 gpuslice set tune --memory 20GiB --compute 70%
 look "The job has 70%"
-kill -KILL $tuner
-echo "tune: killed" >>tune.log
+{ kill -KILL $tuner && wait $tuner; } 2>/dev/null || echo "tune: killed" >>tune.log
 look "The server is alone"
