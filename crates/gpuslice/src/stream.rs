@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use gpuslice_driver::device::{RawEvent, RawStream};
 
-use crate::{Card, Result};
+use crate::{Card, Error, Result};
 
 /// A stream that somebody else owns. It must be of the card that it is used with.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +55,19 @@ impl StreamRef<'_> {
     pub fn synchronize(self, card: Card) -> Result {
         // SAFETY: the stream exists.
         Ok(unsafe { card.device()?.wait_for_stream(self.raw) }?)
+    }
+
+    /// Refuses a stream that is capturing. Beside the capture of a blocking stream, the default one has no work to wait
+    /// for, and may not be asked.
+    pub(crate) fn can_be_waited_for(self, card: Card) -> Result<bool> {
+        // SAFETY: the stream exists.
+        match unsafe { card.device()?.capture(self.raw) } {
+            Ok(Some(_)) => {
+                Err(Error::Invalid("this work cannot be captured into a graph; do it outside the capture".into()))
+            }
+            Err(_) if self.raw == RawStream::DEFAULT => Ok(false),
+            outcome => Ok(outcome.map(|_| true)?),
+        }
     }
 
     /// Has this stream wait for what `event` stands for now.

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gpuslice_driver::device::CopyOrder;
 use parking_lot::Mutex;
 
-use super::job::{Job, can_wait_for, within};
+use super::job::Job;
 use super::span::Located;
 use super::{BLOCK, Direction, File, Part, Request, Span, lane, perform};
 use crate::memory::Buffer;
@@ -73,7 +73,7 @@ pub unsafe fn enqueue(
     located.check(if let Timing::Now(part) = timing { part } else { Part::default() })?;
     file.check_rights(direction)?;
     let card = located.copier.map_or_else(Card::current, Ok)?;
-    can_wait_for(card, stream)?;
+    stream.can_be_waited_for(card)?;
     let (file, timing, report) = (file.clone(), Some(timing), Some(Box::new(report) as Report));
     let errand = Arc::new(Mutex::new(Errand { direction, file, located, timing, part: Ok(Part::default()), report }));
     card.beside_captures(|device| {
@@ -142,7 +142,7 @@ impl Errand {
         self.part = part.and_then(|part| {
             self.located.check(part)?;
             Ok(if self.direction == Direction::Read {
-                Part { size: within(self.file.size()?, part), ..part }
+                Part { size: part.within(self.file.size()?), ..part }
             } else {
                 part
             })

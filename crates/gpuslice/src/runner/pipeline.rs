@@ -14,7 +14,6 @@ use super::footprint::Footprint;
 use super::launch::{HOST_THREAD, Kit};
 use super::stages::{Order, Report};
 use super::{Binding, Graph, Settings};
-use crate::file::can_wait_for;
 use crate::{Card, Error, Event, Result, StreamRef};
 
 const DEEPEST: usize = 64;
@@ -93,7 +92,7 @@ impl Runner {
         let Bound { words, files, footprint } = Bound::new(graph, bindings)?;
         let mut events = Vec::new();
         for (at, &stream) in after.iter().enumerate() {
-            if after[..at].iter().all(|other| other.raw() != stream.raw()) && can_wait_for(self.card, stream)? {
+            if after[..at].iter().all(|other| other.raw() != stream.raw()) && stream.can_be_waited_for(self.card)? {
                 events.push(Event::new(self.card).and_then(|event| event.record(stream).map(|()| event))?);
             }
         }

@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use super::Job;
-use crate::file::{Direction, Part, Span, can_wait_for, perform};
+use crate::file::{Direction, Part, Span, perform};
 use crate::runner::code::MOST_ARGUMENTS;
 use crate::runner::graph::Operation;
 use crate::{Error, Result, StreamRef, residency};
@@ -48,7 +48,7 @@ impl Job<'_> {
                 let panicked = |_| Err(std::io::Error::other("it panicked").into());
                 let outcome = catch_unwind(AssertUnwindSafe(|| function(arguments))).unwrap_or_else(panicked);
                 // What a framework does in it is only queued, and there.
-                if can_wait_for(self.graph.card, StreamRef::DEFAULT)? {
+                if StreamRef::DEFAULT.can_be_waited_for(self.graph.card)? {
                     StreamRef::DEFAULT.synchronize(self.graph.card)?;
                 }
                 return outcome;
