@@ -17,6 +17,8 @@ pub unsafe trait Memory {
 // SAFETY: the block is the buffer's own, and only a call on the buffer moves it.
 unsafe impl Memory for Buffer<'_> {
     fn span(&self) -> Span<'_> {
+        // A span can name no other thread's stream. A card that fails this wait fails the IO's own too.
+        let _ = self.wait_for_other_threads();
         Span::sized(self.address(), self.len()).after(Some(self.stream()))
     }
 
@@ -89,8 +91,9 @@ impl File {
     }
 
     pub fn write_many(&self, from: &(impl Memory + ?Sized), parts: &[Part]) -> Vec<Result<usize>> {
+        let span = from.span();
         // SAFETY: the memory is borrowed until this is done.
-        unsafe { perform_all(parts.iter().map(|&part| self.request(Direction::Write, from.span(), part))) }
+        unsafe { perform_all(parts.iter().map(|&part| self.request(Direction::Write, span, part))) }
     }
 
     pub fn read_later<M: Memory + 'static>(&self, mut to: M, part: Part) -> Future<M> {

@@ -71,9 +71,10 @@ impl<'a> Span<'a> {
         self.locate(part.reach())?.check(part)
     }
 
-    /// Whether what was located for `self`, as far as `reach`, serves `other` too.
+    /// Whether what was `located` for `self` serves `other` too, as far as `reach`.
     pub(super) fn serves(self, other: Self, reach: usize, located: Located) -> bool {
-        (self.address, self.len) == (other.address, other.len) && located.extent.is_none_or(|extent| reach <= extent)
+        (self.address, self.len, self.is_plain_host) == (other.address, other.len, other.is_plain_host)
+            && located.extent.is_none_or(|extent| reach <= extent)
     }
 
     /// The extent is exact if it is below `reach`.

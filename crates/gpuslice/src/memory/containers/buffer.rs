@@ -206,7 +206,7 @@ impl<'s> Buffer<'s> {
     }
 
     /// Another thread's own stream cannot be named from here, so the whole card is waited for.
-    fn wait_for_other_threads(&self) -> Result {
+    pub(crate) fn wait_for_other_threads(&self) -> Result {
         let has_moved = self.threads.iter().any(|&user| user != thread::current().id());
         if has_moved { self.card().synchronize() } else { Ok(()) }
     }

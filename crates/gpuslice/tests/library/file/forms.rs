@@ -2,7 +2,7 @@ use std::sync::mpsc::channel;
 use std::time::Duration;
 
 use gpuslice::Stream;
-use gpuslice::file::{Memory, Timing, enqueue, submit};
+use gpuslice::file::{Memory, Timing, enqueue, perform_all, submit};
 
 use super::*;
 
@@ -104,6 +104,30 @@ fn any_card_io_waits_for_the_buffers_stream_and_a_future_does_not_hold_the_calle
         batch.cancel();
         assert!(matches!(batch.wait()[..], [Err(Error::Cancelled), Err(Error::Cancelled)]));
         assert_eq!(contents_of(&plain), b"aaaabbbb");
+    });
+}
+
+#[test]
+fn any_card_a_request_waits_for_its_stream_though_the_one_before_it_has_none() {
+    Cards::any().run(|| {
+        let ((plain, file), stream) = (file_of(b""), Stream::new(card()).unwrap());
+        let buffer = Buffer::from_host(Arc::new(Direct::pinned(card())), b"....", stream.view()).unwrap();
+        fill_late(&buffer, b'a');
+        let both = [(Span::host(buffer.address(), 4), 0), (buffer.span(), 4)];
+        // SAFETY: the first moves nothing, and the second waits for the fill.
+        unsafe { perform_all(both.map(|(span, size)| file.request(Direction::Write, span, Part::new(size, 0)))) };
+        assert_eq!(contents_of(&plain), b"aaaa");
+    });
+}
+
+#[test]
+fn any_card_io_waits_for_the_stream_of_the_thread_that_had_the_buffer() {
+    Cards::any().run(|| {
+        let (plain, file) = file_of(b"");
+        let buffer = Buffer::from_host(default_pool(card()).unwrap(), b"....", StreamRef::PER_THREAD).unwrap();
+        fill_late(&buffer, b'a');
+        std::thread::scope(|scope| drop(scope.spawn(|| file.write(&buffer, Part::new(4, 0)).unwrap())));
+        assert_eq!(contents_of(&plain), b"aaaa");
     });
 }
 
