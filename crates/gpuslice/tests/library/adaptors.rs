@@ -1,6 +1,8 @@
 //! What each adaptor adds, and what the callback resource checks.
 
 use std::sync::Arc;
+use std::sync::mpsc::channel;
+use std::time::Duration;
 
 use gpuslice::memory::*;
 use gpuslice::{Card, Error, StreamRef};
@@ -97,7 +99,7 @@ fn a_log_of_threads_that_share_blocks_can_be_replayed() {
         let giver = under.clone();
         // A slow return gives other threads time to take the block that is freed.
         let free_slowly = move |address, bytes, _: StreamRef| {
-            free(&*under, address, bytes).inspect(|()| std::thread::sleep(std::time::Duration::from_micros(200)))
+            free(&*under, address, bytes).inspect(|()| std::thread::sleep(Duration::from_micros(200)))
         };
         // SAFETY: the blocks are those of a pool of this card.
         let slow = unsafe {
@@ -113,6 +115,36 @@ fn a_log_of_threads_that_share_blocks_can_be_replayed() {
         std::thread::scope(|threads| (0..4).for_each(|_| drop(threads.spawn(work))));
         let replay = std::process::Command::new(gpuslice()).arg("replay").arg(file.path()).output().unwrap();
         assert!(replay.status.success() && replay.stdout.starts_with(b"operations: 200, never freed: 0"), "{replay:?}");
+    });
+}
+
+#[test]
+fn a_slow_free_holds_up_no_other_user_of_the_log_and_comes_before_the_reuse() {
+    Cards::of("cuda").run(|| {
+        let (file, under) = (tempfile::NamedTempFile::new().unwrap(), pool());
+        let (giver, (tell, freed), (open, opened)) = (under.clone(), channel(), channel());
+        let opened = Mutex::new(opened);
+        let free_slowly = move |address, bytes, _: StreamRef| {
+            free(&*under, address, bytes).map(|()| tell.send(()).unwrap())?;
+            opened.lock().recv_timeout(Duration::from_secs(5)).or(Err(Error::Cancelled))
+        };
+        let (card, allocate) = (giver.card(), move |bytes, on: StreamRef| giver.allocate(bytes, ALIGNMENT, on));
+        // SAFETY: the blocks are those of a pool of this card.
+        let slow = unsafe { Callback::new(card, Kind::Device, allocate, free_slowly) };
+        let logged = Arc::new(Logging::to_file(Arc::new(slow), file.path()).unwrap());
+        let first = buffer(&logged, 100);
+        let (at, freeing) = (first.address(), std::thread::spawn(move || first.free()));
+        freed.recv().unwrap();
+        logged.allocate(7, ALIGNMENT, STREAM).unwrap();
+        open.send(()).unwrap();
+        freeing.join().unwrap().unwrap();
+
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        let lines: Vec<Vec<_>> = text.lines().skip(1).map(|line| line.splitn(3, ',').collect()).collect();
+        let expected = [("allocate", 100), ("free", 100), ("allocate", 7)];
+        let expected = expected.map(|(action, bytes)| format!("{action},{at:#x},{bytes},0"));
+        assert_eq!(lines.iter().map(|line| line[2]).collect::<Vec<_>>(), expected);
+        assert_ne!(lines[1][0], lines[2][0], "the free names its own thread");
     });
 }
 
@@ -166,7 +198,7 @@ fn any_card_a_failure_is_retried_while_the_callback_makes_room() {
 #[test]
 fn a_null_or_misaligned_block_from_a_callback_is_refused() {
     Cards::of("cuda").run(|| {
-        let (returned, taken_back) = std::sync::mpsc::channel();
+        let (returned, taken_back) = channel();
         let take_back = move |address, _, _: StreamRef| Ok(_ = returned.send(address));
         // SAFETY: neither of the addresses is handed out.
         let odd =

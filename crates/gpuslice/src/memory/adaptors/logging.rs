@@ -18,6 +18,17 @@ struct Log {
     writer: Box<dyn Write + Send>,
     /// The first since the last flush. A full disk does not fail an allocation.
     failure: Option<io::Error>,
+    /// The frees that the upstream is doing and that are not written yet, each with its number.
+    frees_under_way: Vec<(u64, Entry)>,
+    frees_begun: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    thread: libc::c_long,
+    address: Address,
+    bytes: usize,
+    stream: usize,
 }
 
 impl Logging {
@@ -25,7 +36,8 @@ impl Logging {
 
     pub fn new(upstream: Shared, mut writer: impl Write + Send + 'static) -> Result<Self> {
         writeln!(writer, "{}", Self::HEADER)?;
-        Ok(Self { upstream, log: Mutex::new(Log { writer: Box::new(writer), failure: None }) })
+        let log = Log { writer: Box::new(writer), failure: None, frees_under_way: Vec::new(), frees_begun: 0 };
+        Ok(Self { upstream, log: Mutex::new(log) })
     }
 
     /// Replaces the file. Each line is written at once, so the log is whole however the process ends.
@@ -42,11 +54,36 @@ impl Logging {
     }
 }
 
-impl Log {
-    fn write(&mut self, action: &str, address: Address, bytes: usize, stream: StreamRef<'_>) {
+impl Entry {
+    fn new(address: Address, bytes: usize, stream: StreamRef<'_>) -> Self {
         // SAFETY: the call takes no argument, and cannot fail.
         let thread = unsafe { libc::syscall(libc::SYS_gettid) };
-        let (pointer, stream) = (hex(address, "(nil)"), hex(stream.raw().0 as u64, "0"));
+        Self { thread, address, bytes, stream: stream.raw().0 }
+    }
+}
+
+impl Log {
+    fn begin_free(&mut self, entry: Entry) -> u64 {
+        self.frees_begun += 1;
+        self.frees_under_way.push((self.frees_begun, entry));
+        self.frees_begun
+    }
+
+    fn take_free(&mut self, is_it: impl Fn(&(u64, Entry)) -> bool) -> Option<Entry> {
+        self.frees_under_way.iter().position(is_it).map(|at| self.frees_under_way.remove(at).1)
+    }
+
+    /// A free whose memory is handed out again has succeeded, and goes first though its thread has yet to return.
+    fn write_allocation(&mut self, entry: Entry) {
+        let end = |it: &Entry| it.address.saturating_add(it.bytes as u64);
+        while let Some(free) = self.take_free(|(_, free)| free.address < end(&entry) && entry.address < end(free)) {
+            self.write("free", free);
+        }
+        self.write("allocate", entry);
+    }
+
+    fn write(&mut self, action: &str, Entry { thread, address, bytes, stream }: Entry) {
+        let (pointer, stream) = (hex(address, "(nil)"), hex(stream as u64, "0"));
         let line = format!("{thread},{},{action},{pointer},{bytes},{stream}\n", time_of_day());
         if let Err(failure) = self.writer.write_all(line.as_bytes()) {
             self.failure.get_or_insert(failure);
@@ -76,17 +113,22 @@ unsafe impl Resource for Logging {
 
     fn allocate(&self, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result<Address> {
         let outcome = self.upstream.allocate(bytes, alignment, stream);
-        let (action, address) = outcome.as_ref().map_or(("allocate failure", 0), |&address| ("allocate", address));
-        self.log.lock().write(action, address, bytes, stream);
+        match outcome {
+            Ok(address) => self.log.lock().write_allocation(Entry::new(address, bytes, stream)),
+            Err(_) => self.log.lock().write("allocate failure", Entry::new(0, bytes, stream)),
+        }
         outcome
     }
 
     unsafe fn deallocate(&self, address: Address, bytes: usize, alignment: usize, stream: StreamRef<'_>) -> Result {
-        // Held throughout, or another thread could log its allocation of this address ahead of the free.
-        let mut log = self.log.lock();
+        // The log is not locked meanwhile, since the upstream may wait for a stream, or call back.
+        let number = self.log.lock().begin_free(Entry::new(address, bytes, stream));
         // SAFETY: the caller's promise is passed on.
-        unsafe { self.upstream.deallocate(address, bytes, alignment, stream) }?;
-        log.write("free", address, bytes, stream);
-        Ok(())
+        let outcome = unsafe { self.upstream.deallocate(address, bytes, alignment, stream) };
+        let mut log = self.log.lock();
+        if let Some(entry) = log.take_free(|free| free.0 == number).filter(|_| outcome.is_ok()) {
+            log.write("free", entry);
+        }
+        outcome
     }
 }
