@@ -1,5 +1,6 @@
 //! The runner: a few threads, each of which takes a run through all its stages.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, OnceLock};
@@ -11,15 +12,20 @@ use parking_lot::{Condvar, Mutex};
 use super::bindings::Bound;
 use super::config::Config;
 use super::footprint::Footprint;
-use super::launch::{HOST_THREAD, Kit};
+use super::launch::Kit;
 use super::stages::{Order, Report};
 use super::{Binding, Graph, Settings};
 use crate::{Card, Error, Event, Result, StreamRef};
 
 const DEEPEST: usize = 64;
 
+thread_local! {
+    /// Tells which runner this thread serves, by taking its runs or their host tasks. 0 for none.
+    pub(super) static WORKS_FOR: Cell<usize> = const { Cell::new(0) };
+}
+
 /// Runs graphs, several at once. Two that touch the same memory or file, which one of them writes, launch in the order
-/// of their submission. Dropping it waits for all runs.
+/// of their submission. Dropping it waits for all runs, unless one of those drops it.
 pub struct Runner {
     card: Card,
     depth: usize,
@@ -125,16 +131,20 @@ impl Drop for Runner {
     fn drop(&mut self) {
         self.shared.state.lock().is_closing = true;
         self.shared.submitted.notify_all();
-        // A forked child has none of the threads, and an exiting process no use for them. A host task may hold one up.
-        if crate::runtime::check_open().is_ok() && std::thread::current().name() != Some(HOST_THREAD) {
-            let others = self.threads.drain(..).filter(|it| it.thread().id() != std::thread::current().id());
-            others.for_each(|thread| drop(thread.join()));
+        // A forked child has none of the threads, and an exiting process no use for them. Nor can a run wait for itself.
+        if crate::runtime::check_open().is_ok() && WORKS_FOR.get() != self.shared.identity() {
+            self.threads.drain(..).for_each(|thread| drop(thread.join()));
         }
     }
 }
 
 impl Shared {
+    fn identity(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
+
     fn serve(&self, mut kit: Kit) {
+        WORKS_FOR.set(self.identity());
         loop {
             let mut state = self.state.lock();
             self.submitted.wait_while(&mut state, |state| state.waiting.is_empty() && !state.is_closing);

@@ -9,10 +9,10 @@ use parking_lot::Mutex;
 
 use super::Job;
 use crate::runner::diagnostics::Dumper;
+use crate::runner::pipeline::WORKS_FOR;
 use crate::{Event, Result};
 
 pub const THREADS: usize = 8;
-pub const THREAD_NAME: &str = "gpuslice-host";
 
 pub struct Errand {
     pub step: u32,
@@ -56,12 +56,14 @@ impl<'scope, 'a> Hosts<'scope, 'a> {
         if self.threads < THREADS.min(self.outstanding + 1) {
             let (job, dumper, thread) = (self.job, self.dumper, self.threads as u32);
             let (errands, finished) = (self.errands.1.clone(), self.finished.0.clone());
+            let runner = WORKS_FOR.get();
             let serve = move || {
+                WORKS_FOR.set(runner);
                 while let Ok(errand) = { errands.lock().recv() } {
                     let _ = finished.send(errand.run(job, dumper, thread));
                 }
             };
-            std::thread::Builder::new().name(THREAD_NAME.into()).spawn_scoped(self.scope, serve)?;
+            std::thread::Builder::new().name("gpuslice-host".into()).spawn_scoped(self.scope, serve)?;
             self.threads += 1;
         }
         self.outstanding += 1;

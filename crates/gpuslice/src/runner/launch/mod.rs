@@ -10,7 +10,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-pub use host::THREAD_NAME as HOST_THREAD;
 use host::{Errand, Finished, Hosts};
 pub use lanes::{LANES, Lanes, Point};
 pub use resident::Record;

@@ -44,3 +44,32 @@ fn any_card_two_threads_run_one_graph_and_a_drop_drains() {
         assert_eq!(words_of(&counter), [0]);
     });
 }
+
+#[test]
+fn a_runner_that_another_runners_host_task_drops_waits_for_its_runs() {
+    Cards::of("cuda").run(|| {
+        let mut outer = Graph::new(card());
+        host(&mut outer, "outer", &[], || {
+            let (mut inner, runner) = (Graph::new(card()), Runner::new(card(), 1)?);
+            host(&mut inner, "inner", &[], || nap(100));
+            let run = submit(&runner, &Arc::new(inner), &[], &Settings::default())?;
+            drop(runner);
+            assert!(run.is_done_within(Duration::ZERO));
+            Ok(())
+        });
+        run(outer, &Settings::default()).unwrap();
+    });
+}
+
+#[test]
+fn a_runner_that_its_own_host_task_drops_lets_the_run_end() {
+    Cards::of("cuda").run(|| {
+        let (mut graph, runner) = (Graph::new(card()), Runner::new(card(), 2).unwrap());
+        let (hand_over, handed) = channel::<Runner>();
+        let handed = Mutex::new(handed);
+        host(&mut graph, "last owner", &[], move || handed.lock().unwrap().recv().map(drop).or(Err(Error::Cancelled)));
+        let run = submit(&runner, &Arc::new(graph), &[], &Settings::default()).unwrap();
+        hand_over.send(runner).unwrap();
+        assert!(run.is_done_within(PATIENCE) && run.wait().is_ok());
+    });
+}
