@@ -45,7 +45,7 @@ impl Bound {
                     if (len as u64) < slot.len || address.checked_add(slot.len).is_none() {
                         return Err(refuse(format!("has {} bytes, and was given {len} at {address:#x}", slot.len)));
                     }
-                    let reach = slot.is_on_card.then(|| check_reach(address, slot.len, graph.card));
+                    let reach = slot.first_kernel.map(|_| check_reach(address, slot.len, graph.card));
                     reach.transpose().map_err(|why| refuse(format!("cannot be used: {why}")))?;
                     operands.for_each(|(at, _)| words[at] = words[at].wrapping_add(address));
                     (Space::Memory, address)

@@ -22,9 +22,9 @@ fn refuse<T>(problem: String) -> Result<T> {
 impl Graph {
     /// Gives the task's number. If it is refused, the graph runs as before.
     pub fn add(&mut self, task: Task<'_>) -> Result<u32> {
-        let first_use = self.uses.len();
+        let (first_use, first_operand) = (self.uses.len(), self.operands.len());
         let operation = self.admit(&task).map_err(|error| {
-            self.uses.truncate(first_use);
+            self.withdraw(first_use, first_operand);
             let name = if let (Work::Kernel(it, _) | Work::Function(it), "") = (task.work, task.name) {
                 it.name()
             } else {
@@ -76,6 +76,23 @@ impl Graph {
 
     pub fn fill(&mut self, to: Region, value: u8) -> Result<u32> {
         self.add(Task::new(Work::Fill(value), &[to.write()]))
+    }
+
+    /// Takes back what a refused task has entered, since each run's bindings would have to suit it.
+    #[cold]
+    fn withdraw(&mut self, first_use: usize, first_operand: usize) {
+        let task = self.nodes.len() as u32;
+        for used in self.uses.drain(first_use..) {
+            let operand = &mut self.operands[used.operand()];
+            if let Some(slot) = self.slots.get_mut(operand.slot as usize) {
+                slot.first_kernel.take_if(|&mut first| first == task);
+                operand.is_on_card &= operand.number.is_some() || slot.first_kernel.is_some();
+            }
+        }
+        for Operand { slot, start, len, .. } in self.operands.drain(first_operand..) {
+            self.known_operands.remove(&(slot, start, len));
+            self.slots.get_mut(slot as usize).and_then(|slot| slot.operands.pop());
+        }
     }
 
     /// Lists the task's uses, and gives its operation.
@@ -189,7 +206,8 @@ impl Graph {
         if slot == 0 {
             check_reach(start, len, self.card)?;
         }
-        (self.operands[used.operand()].is_on_card, self.slots[slot as usize].is_on_card) = (true, true);
+        self.operands[used.operand()].is_on_card = true;
+        self.slots[slot as usize].first_kernel.get_or_insert(self.nodes.len() as u32);
         Ok(())
     }
 

@@ -29,8 +29,8 @@ pub struct Slot {
     pub space: u32,
     /// Its operands, unless it is the addresses.
     pub operands: Vec<u32>,
-    /// Whether a kernel gets it.
-    pub is_on_card: bool,
+    /// The first task that passes it to a kernel.
+    pub first_kernel: Option<u32>,
 }
 
 pub struct Scope {
@@ -54,7 +54,7 @@ impl Graph {
         let slot = self.slots.len() as u32;
         let space =
             if let Source::File(file) = &source { *self.files.entry(file.identity()).or_insert(slot) } else { slot };
-        self.slots.push(Slot { source, len, space, operands: Vec::new(), is_on_card: false });
+        self.slots.push(Slot { source, len, space, operands: Vec::new(), first_kernel: None });
         Region { graph: self.serial, slot, start: 0, len }
     }
 

@@ -139,3 +139,28 @@ fn a_wrong_task_or_binding_is_refused_with_its_cause() {
         assert_eq!((graph.len(), words_of(&buffer)), (1, vec![5; 4]));
     });
 }
+
+#[test]
+fn a_refused_task_asks_nothing_of_later_bindings() {
+    Cards::of("cuda").run(|| {
+        let (mut graph, mix, runner) = (Graph::new(card()), kernel("mix"), Runner::new(card(), 1).unwrap());
+        let (memory, salt) = (graph.parameter("memory", 4).unwrap(), graph.scalar_parameter("salt").unwrap());
+        graph.fill(memory, 7).unwrap();
+        let arguments = [memory.write(), memory.read(), memory.read(), Argument::Scalar(salt)];
+        let (task, foreign) = (Task::new(mixing(&mix, 1), &arguments), [Graph::new(card()).token().read()]);
+        fails(graph.add(Task { after: &foreign, ..task }), "not of this graph");
+
+        // The kernel could take neither of these.
+        let (mut graph, mut heap) = (Arc::new(graph), [0u8; 4]);
+        let (pageable, huge) = (Binding::Memory(heap.as_mut_ptr() as u64, 4), Binding::Value(Value::Int(1 << 64)));
+        let start = |graph: &Arc<Graph>, bindings: &[_]| submit(&runner, graph, bindings, &Settings::default());
+        let bindings = [("memory", pageable), ("salt", huge)];
+        start(&graph, &bindings).unwrap().wait().unwrap();
+        assert_eq!(heap, [7; 4]);
+
+        Graph::unshared(&mut graph).unwrap().add(task).unwrap();
+        fails(Graph::unshared(&mut graph).unwrap().add(Task { after: &foreign, ..task }), "not of this graph");
+        fails(start(&graph, &bindings[..1]), "pageable");
+        fails(start(&graph, &bindings[1..]), "does not fit 8 bytes");
+    });
+}
