@@ -47,13 +47,16 @@ impl Error {
         move |cause| Self::File { action, path: path.into(), cause }
     }
 
-    /// The same, for another that it concerns. Of a foreign cause, only the number or the text is kept.
+    /// A copy, for another waiter. Of a foreign cause, only the number or the text is kept.
     pub fn again(&self) -> Self {
         let copy = |cause: &io::Error| match cause.raw_os_error() {
             Some(number) => io::Error::from_raw_os_error(number),
             None => io::Error::new(cause.kind(), cause.to_string()),
         };
         match *self {
+            Self::NoCard(ref cause) => Self::NoCard(cause.clone()),
+            Self::NoSuchCard { asked, count } => Self::NoSuchCard { asked, count },
+            Self::UnknownPointer { address, bytes } => Self::UnknownPointer { address, bytes },
             Self::OutOfMemory { bytes, ref detail } => Self::OutOfMemory { bytes, detail: detail.clone() },
             Self::Invalid(ref text) => Self::Invalid(text.clone()),
             Self::Unsupported { what, on } => Self::Unsupported { what, on },
@@ -66,8 +69,9 @@ impl Error {
             Self::Driver(gpuslice_driver::Error::Call { call, status }) => {
                 Self::Driver(gpuslice_driver::Error::Call { call, status })
             }
+            Self::Driver(gpuslice_driver::Error::OutOfMemory) => Self::Driver(gpuslice_driver::Error::OutOfMemory),
             Self::Io(ref cause) => Self::Io(copy(cause)),
-            _ => Self::Io(io::Error::other(self.to_string())),
+            Self::Driver(_) => Self::Io(io::Error::other(self.to_string())),
         }
     }
 }

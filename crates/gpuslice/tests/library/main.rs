@@ -9,6 +9,7 @@ mod contract;
 mod current;
 mod device;
 mod direct;
+mod errors;
 mod file;
 mod host;
 mod last_error;
