@@ -25,11 +25,18 @@ struct Driver {
     /// A handle is never given twice.
     handles_made: usize,
     files: BTreeMap<usize, (i32, File)>,
+    /// Those of `files`, each with its file's identity. A number that was closed and has come again is another one.
+    descriptors: BTreeSet<(i32, (u64, u64))>,
     buffers: BTreeSet<Address>,
 }
 
-static DRIVER: RwLock<Driver> =
-    RwLock::new(Driver { opens: 0, handles_made: 0, files: BTreeMap::new(), buffers: BTreeSet::new() });
+static DRIVER: RwLock<Driver> = RwLock::new(Driver {
+    opens: 0,
+    handles_made: 0,
+    files: BTreeMap::new(),
+    descriptors: BTreeSet::new(),
+    buffers: BTreeSet::new(),
+});
 
 pub fn is_open() -> bool {
     DRIVER.read().opens > 0
@@ -58,13 +65,19 @@ fn register_file(out: Option<&mut usize>, description: Option<&Description>) -> 
         _ => FILE_TYPE,
     })?;
     let driver = &mut *DRIVER.write();
-    // A number that was closed and has come again is another descriptor.
-    if driver.files.values().any(|(other, known)| *other == descriptor && known.identity() == file.identity()) {
+    if !driver.descriptors.insert((descriptor, file.identity())) {
         return Err(HANDLE_TWICE);
     }
     (driver.opens, driver.handles_made) = (driver.opens.max(1), driver.handles_made + 1);
     *out = driver.handles_made;
     driver.files.insert(*out, (descriptor, file));
+    Ok(())
+}
+
+fn deregister_file(handle: usize) -> Outcome {
+    let driver = &mut *DRIVER.write();
+    let (descriptor, file) = driver.files.remove(&handle).ok_or(UNKNOWN_HANDLE)?;
+    driver.descriptors.remove(&(descriptor, file.identity()));
     Ok(())
 }
 
@@ -90,6 +103,7 @@ fn close() -> Outcome {
     driver.opens = Some(driver.opens - 1).filter(|&left| left >= 0).ok_or(NOT_OPEN)?;
     if driver.opens == 0 {
         driver.files.clear();
+        driver.descriptors.clear();
         std::mem::take(&mut driver.buffers).into_iter().for_each(|base| _ = file::deregister(base));
     }
     Ok(())
@@ -106,7 +120,7 @@ exports! {
         status(|| note(Counter::RegisterFile, register_file(out, description)))
     }
     cuFileHandleDeregister hipFileHandleDeregister(handle: usize) -> () {
-        let _ = note(Counter::DeregisterFile, DRIVER.write().files.remove(&handle).ok_or(UNKNOWN_HANDLE));
+        let _ = note(Counter::DeregisterFile, deregister_file(handle));
     }
     cuFileBufRegister hipFileBufRegister(base: Address, len: usize, _flags: i32) -> Status {
         status(|| note(Counter::RegisterBuffer, register_buffer(base, len)))

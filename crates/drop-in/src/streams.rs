@@ -19,19 +19,22 @@ const ALL_FLAGS: u32 = 15;
 static FLAGS: RwLock<BTreeMap<usize, u32>> = RwLock::new(BTreeMap::new());
 
 /// `places` are of the three values, in the order of their flags, and of the outcome.
+///
+/// # Safety
+/// The stream, the memory and the places are as `cuFileReadAsync` asks.
 unsafe fn queue(direction: Direction, handle: usize, base: Address, places: [usize; 4], stream: usize) -> Outcome {
     let file = file_of(handle).map_err(|_| UNKNOWN_HANDLE)?;
     (base != 0 && !places.contains(&0)).then_some(()).ok_or(INVALID_VALUE)?;
-    // SAFETY: the C caller keeps the values until the stream has done this.
-    let read = move || [0, 1, 2].map(|at| unsafe { (places[at] as *const i64).read_volatile() });
+    // SAFETY: the C caller has each value there now, and keeps one that is not fixed until the stream has done this.
+    let read = move |at: usize| unsafe { (places[at] as *const i64).read_volatile() };
     let start = Instant::now();
     let tell = move |moved: Outcome<usize>| {
-        // SAFETY: likewise.
+        // SAFETY: the C caller keeps the outcome's place until the stream has done this.
         unsafe { (places[3] as *mut isize).write_volatile(count(note_io(direction, start, moved))) }
     };
-    let (flags, early) = (FLAGS.read().get(&stream).copied().unwrap_or(0), read());
+    let (flags, early) = (FLAGS.read().get(&stream).copied().unwrap_or(0), [0, 1, 2].map(read));
     let late = move || {
-        let [buffer, file, size] = [0, 1, 2].map(|at| if flags >> at & 1 != 0 { early[at] } else { read()[at] });
+        let [buffer, file, size] = [0, 1, 2].map(|at| if flags >> at & 1 != 0 { early[at] } else { read(at) });
         let (file_offset, buffer_offset) =
             file.try_into().ok().zip(buffer.try_into().ok()).ok_or(Error::Invalid(String::new()))?;
         Ok(Part { size: size as usize, file_offset, buffer_offset })

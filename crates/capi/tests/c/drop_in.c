@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -109,6 +110,24 @@ static void in_stream(void* file, char* block) {
   CHECK(done == 3 && holds(block, "012890"));
 }
 
+// A value that its flag fixes may be gone before the stream gets there, though the others are read then.
+static void partly_fixed(void* file, char* block, gpuslice_resource* plain) {
+  void *stream, *ballast;
+  size_t half = 64 << 20, *size = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  off_t zero = 0;
+  ssize_t done;
+  OK(gpuslice_stream_create(0, &stream));
+  OK(gpuslice_allocate(plain, 2 * half, stream, &ballast));
+  IS(F(StreamRegister)(stream, 4), 0);
+  OK(gpuslice_copy(ballast, (char*)ballast + half, half, stream));
+  *size = 2;
+  IS(F(ReadAsync)(file, block, size, &zero, &zero, &done, stream), 0);
+  CHECK(!mprotect(size, 4096, PROT_NONE));
+  OK(gpuslice_stream_synchronize(0, stream));
+  CHECK(done == 2);
+  OK(gpuslice_deallocate(plain, ballast, 2 * half, stream));
+}
+
 int main(void) {
   gpuslice_resource* plain;
   void *block, *file;
@@ -135,10 +154,12 @@ int main(void) {
   CHECK(F(Read)(file, block, 100, 3, 1) == 7 && holds((char*)block + 1, "3456789") && gpuslice_bytes_moved() == 7);
   void* other = registered(read_only);
   CHECK(F(Write)(other, block, 1, 0, 0) == -1 && errno == EBADF);
-  bounds(file, block), batch(file, other, block), in_stream(file, block);
+  bounds(file, block), batch(file, other, block), in_stream(file, block), partly_fixed(file, block, plain);
   CHECK(lseek(fd, 0, SEEK_CUR) == 4 && fcntl(fd, F_GETFL) == flags && lseek(fd, 0, SEEK_END) == 13);
   CHECK(!close(read_only) && F(Read)(other, block, 1, 0, 0) == -1 && errno == EBADF);
   F(HandleDeregister)(other);
+  int spare = dup(fd);
+  for (int round = 0; round < 2; round++) F(HandleDeregister)(registered(spare));
   CHECK(F(Read)(other, block, 1, 0, 0) == -5027);
 
   OK(gpuslice_deallocate(plain, block, 1000, NULL));
@@ -149,4 +170,5 @@ int main(void) {
   IS(F(DriverClose)(), 0);
   IS(F(DriverOpen)(), 0);
   CHECK(F(Read)(file, &flags, 1, 0, 0) == -5027);
+  CHECK(F(Read)(registered(fd), &flags, 1, 0, 0) == 1);
 }
