@@ -7,7 +7,7 @@ use gpuslice::memory::Kind;
 use gpuslice::{Card, Event, Stream, StreamRef};
 use gpuslice_driver::device::RawStream;
 
-use crate::native::{by_vendor, call, capture, card};
+use crate::native::{by_vendor, call, capture, card, find};
 use crate::support::{Cards, GIB, MIB, on_each};
 
 const PAGE: usize = 2 * MIB;
@@ -47,6 +47,25 @@ fn a_page_faults_on_a_card_that_was_not_granted_it() {
             let use_on_peer = |at| peer.fill(at, 1, 1, DEFAULT).and_then(|()| peer.wait_for_stream(DEFAULT));
             assert_eq!([start, second].map(|at| use_on_peer(at).is_ok()), [true, false]);
         }
+    });
+}
+
+#[test]
+fn an_ipc_handle_opens_the_allocation_that_it_was_made_of() {
+    #[repr(C)]
+    struct Handle([u8; 64]);
+    on_each(["cuda"].map(Cards::of), || {
+        let (device, _current) = (card().device().unwrap(), card().make_current().unwrap());
+        let (block, mut opened, mut seen) = (device.allocate(Kind::Device, PAGE).unwrap(), 0, 0u8);
+        // SAFETY: the call has this signature, the block is never freed, and the work on it is waited for.
+        unsafe {
+            let open: extern "C" fn(&mut u64, Handle, u32) -> i32 = std::mem::transmute(find(c"cuIpcOpenMemHandle_v2"));
+            assert_eq!(open(&mut opened, Handle(device.ipc_handle(block).unwrap()), 1), 0);
+            device.fill(block + 5, 77, 1, DEFAULT).unwrap();
+            device.copy(&raw mut seen as u64, opened + 5, 1, DEFAULT).unwrap();
+            device.wait_for_stream(DEFAULT).unwrap();
+        }
+        assert!(seen == 77 && opened != block);
     });
 }
 

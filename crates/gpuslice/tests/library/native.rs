@@ -17,15 +17,21 @@ pub fn by_vendor<T: Copy>([cuda, hip, cann]: [T; 3]) -> T {
     }
 }
 
-/// Gives the status. Each simulated library has CUDA's calls too.
-pub fn call(name: &CStr, words: &[usize]) -> i32 {
+/// Each simulated library has CUDA's calls too.
+pub fn find(name: &CStr) -> *mut libc::c_void {
     let library = by_vendor([c"libcuda.so.1", c"libamdhip64.so", c"libruntime.so"]);
+    // SAFETY: both are C strings, and the library is loaded already.
+    let found = unsafe { libc::dlsym(libc::dlopen(library.as_ptr(), libc::RTLD_NOW), name.as_ptr()) };
+    assert!(!found.is_null(), "{name:?}");
+    found
+}
+
+/// Gives the status.
+pub fn call(name: &CStr, words: &[usize]) -> i32 {
     let [a, b, c, d, e] = std::array::from_fn(|at| words.get(at).copied().unwrap_or(0));
     // SAFETY: each call here takes five words at most, which the test vouches for.
     unsafe {
-        let found = libc::dlsym(libc::dlopen(library.as_ptr(), libc::RTLD_NOW), name.as_ptr());
-        assert!(!found.is_null(), "{name:?}");
-        std::mem::transmute::<*mut libc::c_void, extern "C" fn(usize, usize, usize, usize, usize) -> i32>(found)(
+        std::mem::transmute::<*mut libc::c_void, extern "C" fn(usize, usize, usize, usize, usize) -> i32>(find(name))(
             a, b, c, d, e,
         )
     }
