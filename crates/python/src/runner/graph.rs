@@ -1,101 +1,20 @@
-//! `Graph`, and what its tasks take.
+//! `Graph`, which keeps alive what its tasks take.
 
 use std::sync::Arc;
 
-use gpuslice::runner::{self, Argument, HostFunction, Scalar, Shape, Task, Value, Work};
+use gpuslice::runner::{self, Argument, HostFunction, Scalar, Shape, Task, Work};
 use pyo3::exceptions::{PyIndexError, PyTypeError};
 use pyo3::prelude::*;
-use pyo3::types::{PyFloat, PyInt, PySlice, PyTuple};
+use pyo3::types::{PyInt, PyTuple};
 use pyo3::{PyTraverseError, PyVisit, intern};
 use rustc_hash::FxHashMap;
 
+use super::arguments::{Access, Region, Sizes, given_back, number_of};
 use super::kernels::Kernel;
 use crate::arrays::{Array, Arrays};
 use crate::calls::{Held, InvalidError, call_back, exception, without_gil};
 use crate::cards::chosen;
 use crate::files::{Count, File};
-
-/// A range of memory, of a file or of a token; or a scalar parameter. Slices of it count in bytes.
-#[pyclass(module = "gpuslice", frozen)]
-pub struct Region {
-    region: runner::Region,
-    is_scalar: bool,
-    is_read_only: bool,
-    /// The array that it is in.
-    owner: Option<Py<PyAny>>,
-}
-
-/// What `read` and `write` give.
-#[pyclass(module = "gpuslice._native", frozen)]
-pub struct Access(Py<PyAny>, bool);
-
-/// Says that a task only reads this array or region.
-#[pyfunction]
-pub fn read(target: Py<PyAny>) -> Access {
-    Access(target, false)
-}
-
-/// Says that a task writes it, and may read it. That is what a bare one means too.
-#[pyfunction]
-pub fn write(target: Py<PyAny>) -> Access {
-    Access(target, true)
-}
-
-impl From<runner::Region> for Region {
-    fn from(region: runner::Region) -> Self {
-        Self { region, is_scalar: false, is_read_only: false, owner: None }
-    }
-}
-
-#[pymethods]
-impl Region {
-    fn __getitem__(&self, part: &Bound<'_, PySlice>) -> PyResult<Self> {
-        let [start, stop] = ["start", "stop"].map(|end| part.getattr(end)?.extract::<Option<u64>>());
-        let (start, stop) = (start?.unwrap_or(0), stop?.unwrap_or(self.region.len));
-        if !part.getattr("step")?.is_none() || stop < start {
-            return Err(InvalidError::new_err(format!("{part} is no range of bytes")));
-        }
-        let owner = self.owner.as_ref().map(|owner| owner.clone_ref(part.py()));
-        Ok(Self { region: self.region.part(start, stop - start).map_err(exception)?, owner, ..*self })
-    }
-
-    fn __len__(&self) -> usize {
-        self.region.len as usize
-    }
-}
-
-/// `None` if it is no number. NumPy's scalars are numbers, and arrays with one element are not.
-pub fn number_of(value: &Bound<'_, PyAny>) -> PyResult<Option<Value>> {
-    if value.is_instance_of::<PyInt>() {
-        return Ok(Some(Value::Int(value.extract()?)));
-    }
-    if value.is_instance_of::<PyFloat>() {
-        return Ok(Some(Value::Float(value.extract()?)));
-    }
-    let numpy = value.py().import("sys")?.getattr("modules")?.get_item("numpy").ok();
-    let is = |class| numpy.as_ref().map_or(Ok(false), |numpy| value.is_instance(&numpy.getattr(class)?));
-    match () {
-        () if is("float32")? => Ok(Some(Value::Single(value.extract()?))),
-        () if is("integer")? || is("bool_")? => number_of(&value.call_method0("item")?),
-        () => Ok(None),
-    }
-}
-
-/// An argument: one size, or up to three.
-struct Sizes([u32; 3]);
-
-impl FromPyObject<'_, '_> for Sizes {
-    type Error = PyErr;
-
-    fn extract(sizes: Borrowed<'_, '_, PyAny>) -> PyResult<Self> {
-        if sizes.is_instance_of::<PyInt>() || sizes.len().is_err() {
-            return Ok(Self([sizes.extract()?, 1, 1]));
-        }
-        let given: Vec<u32> = sizes.extract()?;
-        let all = (1..=3).contains(&given.len()).then(|| [0, 1, 2].map(|at| given.get(at).copied().unwrap_or(1)));
-        all.map(Self).ok_or_else(|| InvalidError::new_err(format!("{given:?} is not one to three sizes")))
-    }
-}
 
 /// Tasks, which run as if one by one. It keeps its arrays alive, and cannot be changed while a run has it.
 #[pyclass(module = "gpuslice")]
@@ -135,7 +54,7 @@ impl Graph {
     /// With `is_write`, it must be memory, which is used so unless it says otherwise.
     fn argument(&mut self, value: &Bound<'_, PyAny>, is_write: Option<bool>) -> PyResult<Argument> {
         let (region, is_read_only) = if let Ok(access) = value.cast_exact::<Access>() {
-            return self.argument(access.get().0.bind(value.py()), Some(access.get().1));
+            return self.argument(access.get().target.bind(value.py()), Some(access.get().is_write));
         } else if let Ok(region) = value.cast_exact::<Region>() {
             let Region { region, is_scalar, is_read_only, ref owner } = *region.get();
             if is_scalar {
@@ -160,30 +79,18 @@ impl Graph {
         }
     }
 
-    fn arguments(&mut self, values: &[Bound<'_, PyAny>], is_write: Option<bool>) -> PyResult<Vec<Argument>> {
-        values.iter().map(|value| self.argument(value, is_write)).collect()
-    }
-
     fn add(
         &mut self,
         work: Work<'_>,
         arguments: &[Argument],
         (name, after, is_marked): (&str, Objects<'_>, bool),
     ) -> PyResult<u32> {
-        let after = self.arguments(&after, Some(true))?;
+        let after = after.iter().map(|value| self.argument(value, Some(true))).collect::<PyResult<Vec<_>>>()?;
         self.unshared()?.add(Task { work, arguments, after: &after, name, is_marked }).map_err(exception)
     }
 
     fn passed(&mut self, arguments: &Bound<'_, PyTuple>) -> PyResult<Vec<Argument>> {
         arguments.iter().map(|value| self.argument(&value, None)).collect()
-    }
-}
-
-/// What a host function gets for an argument: the object itself, or `None` for its word.
-fn given_back(argument: Bound<'_, PyAny>) -> Option<Py<PyAny>> {
-    match argument.cast_exact::<Access>() {
-        Ok(access) => given_back(access.get().0.bind(argument.py()).clone()),
-        Err(_) => (!argument.is_exact_instance_of::<Region>()).then(|| argument.unbind()),
     }
 }
 

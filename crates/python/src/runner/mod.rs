@@ -1,5 +1,6 @@
 //! Task graphs.
 
+pub mod arguments;
 pub mod graph;
 pub mod kernels;
 pub mod runs;

@@ -10,7 +10,8 @@ use gpuslice::{Card, Error, StreamRef};
 use pyo3::prelude::*;
 use pyo3::types::{IntoPyDict, PyBool, PyDict, PyMapping, PyTuple};
 
-use super::graph::{Graph, number_of};
+use super::arguments::number_of;
+use super::graph::Graph;
 use crate::arrays::{Array, Arrays};
 use crate::calls::{Held, InvalidError, exception, wait_until, without_gil};
 use crate::cards::chosen;
@@ -138,7 +139,9 @@ impl Runner {
                     let (region, is_written) = shared.parameter_named(&name).unzip();
                     is_written.unwrap_or(false).then(|| array.check_writable()).transpose()?;
                     note(&value, &array, region);
-                    (Binding::Memory(array.address, array.len.unwrap_or(0)), kept.push(array)).0
+                    let memory = Binding::Memory(array.address, array.len.unwrap_or(0));
+                    kept.push(array);
+                    memory
                 }
             };
             named.push((name, binding));
