@@ -17,7 +17,6 @@ use crate::status::{attempt, give};
 pub struct gpuslice_graph;
 
 /// With room for the arguments of one task.
-/// With room for a task's arguments.
 type Building = (Arc<Graph>, Vec<Argument>);
 
 pub static GRAPHS: Handles<gpuslice_graph, Mutex<Building>> = Handles::new("graph");

@@ -20,6 +20,7 @@ const BATCH_SIZE: usize = 9;
 const POLL_KIB: usize = 10;
 const BATCH_MILLISECONDS: usize = 11;
 const POLLS: usize = 0;
+const COMPATIBILITY_MODE: usize = 1;
 const LARGEST_BATCH: usize = 256;
 
 struct Settings {
@@ -55,7 +56,11 @@ fn properties<Size>(size: fn(usize) -> Size) -> Properties<Size> {
     Properties {
         version: CUFILE_VERSION,
         poll_and_direct_io_kib: [POLL_KIB, DIRECT_IO_KIB].map(|which| sizes[which] as u64),
-        status_control_and_features: [0, u32::from(switches[POLLS]) | u32::from(switches[1]) << 1, FEATURES],
+        status_control_and_features: [
+            0,
+            u32::from(switches[POLLS]) | u32::from(switches[COMPATIBILITY_MODE]) << 1,
+            FEATURES,
+        ],
         cache_buffer_and_pinned_kib: [CACHE_KIB, BUFFER_CACHE_KIB, PINNED_KIB].map(|which| size(sizes[which])),
         batch_size_and_milliseconds: [BATCH_SIZE, BATCH_MILLISECONDS].map(|which| narrow(sizes[which])),
     }
@@ -87,8 +92,8 @@ unsafe fn set_slabs(kind: usize, sizes: *const usize, counts: *const usize, len:
     before_opening(|| {
         (!sizes.is_null() && !counts.is_null() && len > 0).then_some(()).ok_or(INVALID_VALUE)?;
         // SAFETY: the C caller passes this many.
-        SETTINGS.lock().slabs[kind] =
-            (0..len as usize).map(|at| unsafe { [*sizes.add(at), *counts.add(at)] }).collect();
+        let slab = |at| unsafe { [*sizes.add(at), *counts.add(at)] };
+        SETTINGS.lock().slabs[kind] = (0..len as usize).map(slab).collect();
         Ok(())
     })
 }

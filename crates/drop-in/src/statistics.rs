@@ -75,9 +75,18 @@ exports! {
         status(|| (0..=3).contains(&level).then(|| LEVEL.store(level, Relaxed)).ok_or(INVALID_VALUE))
     }
     cuFileGetStatsLevel(out: Option<&mut i32>) -> Status { status(|| give(out, LEVEL.load(Relaxed))) }
-    cuFileStatsStart() -> Status { (IS_STOPPED.store(false, Relaxed), status(|| Ok(()))).1 }
-    cuFileStatsStop() -> Status { (IS_STOPPED.store(true, Relaxed), status(|| Ok(()))).1 }
-    cuFileStatsReset() -> Status { (FIGURES.iter().for_each(|figure| figure.store(0, Relaxed)), status(|| Ok(()))).1 }
+    cuFileStatsStart() -> Status {
+        IS_STOPPED.store(false, Relaxed);
+        status(|| Ok(()))
+    }
+    cuFileStatsStop() -> Status {
+        IS_STOPPED.store(true, Relaxed);
+        status(|| Ok(()))
+    }
+    cuFileStatsReset() -> Status {
+        FIGURES.iter().for_each(|figure| figure.store(0, Relaxed));
+        status(|| Ok(()))
+    }
     cuFileGetStatsL1(out: Option<&mut [u64; WORDS]>) -> Status { status(|| first_level(out, 1)) }
     cuFileGetStatsL2(out: Option<&mut [u64; WORDS]>) -> Status { status(|| first_level(out, 2)) }
     cuFileGetStatsL3(out: Option<&mut [u64; WORDS]>) -> Status { status(|| first_level(out, 3)) }

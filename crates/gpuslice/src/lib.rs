@@ -12,7 +12,6 @@ pub mod runner;
 mod runtime;
 mod slice;
 mod stream;
-mod stream_pool;
 
 pub use card::{Card, CurrentCard};
 pub use error::{Error, Result};
@@ -23,8 +22,8 @@ pub use stream::{Event, Stream, StreamRef};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/memory.md")]
-struct Manual;
+struct MemoryManual;
 
 #[cfg(doctest)]
 #[doc = concat!(include_str!("../../../docs/files.md"), include_str!("../../../docs/runner.md"))]
-struct LaterPages;
+struct FileAndRunnerManuals;

@@ -72,20 +72,13 @@ pub struct Stream {
     _owner: Held<Box<dyn Send + Sync>>,
 }
 
-impl Stream {
-    fn of(view: StreamRef<'_>, card: Card) -> impl FnOnce(Box<dyn Send + Sync>) -> Self + use<> {
-        let handle = view.raw().0;
-        move |owner| Self { handle, card, _owner: Held::new(owner) }
-    }
-}
-
 #[pymethods]
 impl Stream {
     #[new]
     #[pyo3(signature = (card=None))]
     fn new(py: Python<'_>, card: Option<u32>) -> PyResult<Self> {
         let stream = without_gil(py, || gpuslice::Stream::new(chosen(card)?))?;
-        Ok(Self::of(stream.view(), stream.card())(Box::new(stream)))
+        Ok(Self { handle: stream.view().raw().0, card: stream.card(), _owner: Held::new(Box::new(stream)) })
     }
 
     #[getter]
@@ -135,7 +128,7 @@ impl StreamPool {
     fn get(this: &Bound<'_, Self>, index: Option<usize>) -> Stream {
         let Self { streams, card } = this.get();
         let view = index.map_or_else(|| streams.next(), |index| streams.get(index));
-        Stream::of(view, *card)(Box::new(this.clone().unbind()))
+        Stream { handle: view.raw().0, card: *card, _owner: Held::new(Box::new(this.clone().unbind())) }
     }
 
     fn synchronize(&self, py: Python<'_>) -> PyResult<()> {

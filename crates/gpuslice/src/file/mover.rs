@@ -38,7 +38,10 @@ pub fn work_on(job: &Job) {
         let worked = runtime::in_background(|| {
             card.beside_captures(|device| Ok(Mover { job, device, lane: Lane::lease(card)? }.run(card, parcel)))
         });
-        next = worked.flatten().unwrap_or_else(|error| (job.settle(parcel, Err(&error)), job.take()).1);
+        next = worked.flatten().unwrap_or_else(|error| {
+            job.settle(parcel, Err(&error));
+            job.take()
+        });
     }
 }
 
@@ -117,7 +120,10 @@ impl<'a> Mover<'a> {
                     let next = self.start(parcel, 1 - underway.slot);
                     self.finish(std::mem::replace(&mut underway, next));
                 }
-                other => return (self.finish(underway), other).1,
+                other => {
+                    self.finish(underway);
+                    return other;
+                }
             }
         }
     }

@@ -1,7 +1,6 @@
 //! The memory of a request, and the one check of its bounds.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use parking_lot::RwLock;
 
@@ -140,10 +139,10 @@ pub fn register(address: Address, len: usize) -> Result<bool> {
         return Ok(false);
     }
     Span::at(address).check(Part::new(len.max(1), 0))?;
-    Ok(match REGISTERED.write().entry(address) {
-        Entry::Vacant(entry) => (entry.insert(len), true).1,
-        Entry::Occupied(_) => false,
-    })
+    let mut registered = REGISTERED.write();
+    let is_new = !registered.contains_key(&address);
+    registered.entry(address).or_insert(len);
+    Ok(is_new)
 }
 
 /// Tells whether the address was registered.

@@ -13,8 +13,8 @@ mod host;
 mod live;
 pub(crate) mod pool;
 mod resource;
+mod stream_pool;
 
-pub use crate::stream_pool::StreamPool;
 pub use adaptors::{
     Aligned, Counter, Counters, Limiting, Logging, OnFailure, Outstanding, Prefetching, Statistics, Tracking,
 };
@@ -27,3 +27,4 @@ pub use gpuslice_driver::device::Kind;
 pub use host::{HugePinned, System};
 pub use pool::{Pool, PoolSizes, Usage};
 pub use resource::{ALIGNMENT, Resource, Shared};
+pub use stream_pool::StreamPool;

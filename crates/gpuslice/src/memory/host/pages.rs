@@ -13,11 +13,6 @@ pub struct HostPages {
     live: LiveBlocks,
 }
 
-pub fn base_page_size() -> usize {
-    // SAFETY: the call takes a number.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
-
 impl HostPages {
     pub fn new(card: Card, page_size: usize) -> Self {
         Self { card, page_size, live: LiveBlocks::default() }
@@ -62,7 +57,7 @@ impl HostPages {
 }
 
 fn map(size: usize, alignment: usize) -> std::io::Result<Address> {
-    let padded = size + alignment - base_page_size();
+    let padded = size + alignment - rustix::param::page_size();
     let (access, kind) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
     // SAFETY: the kernel chooses the addresses.
     let first = match unsafe { libc::mmap(std::ptr::null_mut(), padded, access, kind, -1, 0) } {

@@ -1,6 +1,6 @@
 use gpuslice_driver::device::{Addressing, Place};
 
-use super::pages::{HostPages, base_page_size};
+use super::pages::HostPages;
 use crate::memory::{Kind, Resource};
 use crate::residency::addressing;
 use crate::{Address, Card, Error, Result, StreamRef};
@@ -17,7 +17,7 @@ impl System {
             let on = "this card, which addresses pageable memory through neither HMM nor ATS; use managed memory";
             return Err(Error::Unsupported { what: "system memory", on });
         }
-        Ok(Self { pages: HostPages::new(card, base_page_size()), headroom: None })
+        Ok(Self { pages: HostPages::new(card, rustix::param::page_size()), headroom: None })
     }
 
     /// Advises each block onto the card as far as that leaves `headroom` bytes free there, and the rest onto the host.

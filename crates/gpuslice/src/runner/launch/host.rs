@@ -91,7 +91,9 @@ impl Errand {
             after.into_iter().try_for_each(|event| event.synchronize())?;
             let mut work = || {
                 times = [Instant::now(); 2];
-                (job.run_on_host(task, &arguments), times[1] = Instant::now()).0
+                let outcome = job.run_on_host(task, &arguments);
+                times[1] = Instant::now();
+                outcome
             };
             match dumper.filter(|dumper| dumper.wants(task)) {
                 Some(dumper) => dumper.around(task, &arguments, work),

@@ -25,7 +25,7 @@ use super::program::Program;
 use crate::file::File;
 use crate::{Card, Error, Event, Result};
 
-/// What one run after another uses. None of it outlasts a run's meaning.
+/// The streams and events that one run after another uses. It carries nothing over from one to the next.
 pub struct Kit {
     pub lanes: Lanes,
     pub timed_events: Vec<Event>,
@@ -292,10 +292,12 @@ impl Launch<'_, '_, '_> {
     }
 
     fn reside(&mut self, step: u32, group: &Group, lane: u32) -> Result {
-        let (Job { graph, config, .. }, mut tasks) = (self.job, &group.tasks[..]);
+        let Job { graph, config, .. } = self.job;
         let sound: Vec<_> =
-            tasks.iter().copied().filter(|task| !self.void.is_empty() && !self.void.contains(task)).collect();
-        let instead = (1..tasks.len()).contains(&sound.len()).then(|| Program::new(graph, (tasks = &sound, tasks).1));
+            group.tasks.iter().copied().filter(|task| !self.void.is_empty() && !self.void.contains(task)).collect();
+        // Where some are cancelled, the others get a program of their own.
+        let instead = (1..group.tasks.len()).contains(&sound.len()).then(|| Program::new(graph, &sound));
+        let tasks = if instead.is_some() { &sound } else { &group.tasks };
         self.kit.lanes.advance(lane, step);
         let report = self.kit.report.take().map_or_else(|| Report::new(graph.card), Ok)?;
         let (report, stream) = (&*self.kit.report.insert(report), self.kit.lanes.stream(lane));
