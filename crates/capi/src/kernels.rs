@@ -30,8 +30,10 @@ pub struct gpuslice_entries {
     options: *const *const c_char,
 }
 
+/// # Safety
+/// It is null, or C strings up to a null, which outlive the result.
 unsafe fn list<'a>(start: *const *const c_char) -> Result<Vec<&'a str>> {
-    // SAFETY: the C caller passes null, or strings up to a null.
+    // SAFETY: the caller vouches for the list, and nothing after its null is read.
     unsafe {
         let texts = (0..).map_while(|at| (!start.is_null()).then(|| *start.add(at)).filter(|text| !text.is_null()));
         texts.map(|text| utf8(text, "name")).collect()

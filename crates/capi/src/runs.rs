@@ -52,6 +52,8 @@ pub struct gpuslice_settings {
     scopes: bool,
 }
 
+/// # Safety
+/// It is null, or a C string.
 unsafe fn choice<T: Default + FromStr<Err = Error>>(text: *const c_char) -> Result<T> {
     // SAFETY: the caller passes null or a string.
     if text.is_null() { Ok(T::default()) } else { unsafe { utf8(text, "setting") }?.parse() }

@@ -159,7 +159,8 @@ impl Errand {
         self.resolve();
         if let Ok(part) = self.part {
             let request = Ok((self.direction, &self.file, self.located, part));
-            // SAFETY: the promise that was made to `enqueue` is passed on. This thread helps only without a card.
+            // A host function may not call the runtime, so it helps only with host memory.
+            // SAFETY: the promise that was made to `enqueue` is passed on.
             let moved = unsafe { Job::run([request], self.located.copier.is_none()) }.swap_remove(0);
             self.part = moved.map(|size| Part { size, ..part });
         }

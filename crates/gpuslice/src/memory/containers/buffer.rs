@@ -114,7 +114,7 @@ impl<'s> Buffer<'s> {
             return Ok(());
         }
         self.note_thread(stream);
-        // SAFETY: the stream outlives this buffer.
+        // SAFETY: the stream outlives this buffer. If it is a thread's own, a free on another thread waits for the card.
         match unsafe { self.resource.record_use(self.address, stream) } {
             Err(Error::Unsupported { .. }) => {
                 self.also_used_on.retain(|known| known.raw() != stream.raw());

@@ -72,7 +72,7 @@ impl Module {
 impl Loaded {
     fn new(card: Card, image: &[u8]) -> Result<Arc<Self>> {
         let image = [image, &[0]].concat();
-        // SAFETY: the image ends in a NUL, and is kept with the module.
+        // SAFETY: the image ends in a NUL, and is kept with the module. The runtime trusts the sizes within a binary one.
         let raw =
             card.beside_captures(|device| unsafe { device.load_module(&image) }.map_err(card.explain(image.len())))?;
         Ok(Arc::new(Self { card, raw, _image: image }))
@@ -105,6 +105,8 @@ impl Kernel {
         unsafe { Self::described_by_runtime(card, RawKernel(handle), name, None) }
     }
 
+    /// # Safety
+    /// The kernel is loaded on this card, for as long as the result is used.
     unsafe fn described_by_runtime(
         card: Card,
         raw: RawKernel,
