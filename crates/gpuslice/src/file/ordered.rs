@@ -10,7 +10,7 @@ use std::sync::Arc;
 use gpuslice_driver::device::CopyOrder;
 use parking_lot::Mutex;
 
-use super::job::{Job, can_wait_for, within};
+use super::job::Job;
 use super::span::Located;
 use super::{BLOCK, Direction, File, Part, Request, Span, lane, perform};
 use crate::memory::Buffer;
@@ -73,7 +73,7 @@ pub unsafe fn enqueue(
     located.check(if let Timing::Now(part) = timing { part } else { Part::default() })?;
     file.check_rights(direction)?;
     let card = located.copier.map_or_else(Card::current, Ok)?;
-    can_wait_for(card, stream)?;
+    stream.can_be_waited_for(card)?;
     let (file, timing, report) = (file.clone(), Some(timing), Some(Box::new(report) as Report));
     let errand = Arc::new(Mutex::new(Errand { direction, file, located, timing, part: Ok(Part::default()), report }));
     card.beside_captures(|device| {
@@ -142,7 +142,7 @@ impl Errand {
         self.part = part.and_then(|part| {
             self.located.check(part)?;
             Ok(if self.direction == Direction::Read {
-                Part { size: within(self.file.size()?, part), ..part }
+                Part { size: part.within(self.file.size()?), ..part }
             } else {
                 part
             })
@@ -159,7 +159,8 @@ impl Errand {
         self.resolve();
         if let Ok(part) = self.part {
             let request = Ok((self.direction, &self.file, self.located, part));
-            // SAFETY: the promise that was made to `enqueue` is passed on. This thread helps only without a card.
+            // A host function may not call the runtime, so it helps only with host memory.
+            // SAFETY: the promise that was made to `enqueue` is passed on.
             let moved = unsafe { Job::run([request], self.located.copier.is_none()) }.swap_remove(0);
             self.part = moved.map(|size| Part { size, ..part });
         }

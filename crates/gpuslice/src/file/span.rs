@@ -1,7 +1,6 @@
 //! The memory of a request, and the one check of its bounds.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 
 use parking_lot::RwLock;
 
@@ -71,9 +70,10 @@ impl<'a> Span<'a> {
         self.locate(part.reach())?.check(part)
     }
 
-    /// Whether what was located for `self`, as far as `reach`, serves `other` too.
+    /// Whether what was `located` for `self` serves `other` too, as far as `reach`.
     pub(super) fn serves(self, other: Self, reach: usize, located: Located) -> bool {
-        (self.address, self.len) == (other.address, other.len) && located.extent.is_none_or(|extent| reach <= extent)
+        (self.address, self.len, self.is_plain_host) == (other.address, other.len, other.is_plain_host)
+            && located.extent.is_none_or(|extent| reach <= extent)
     }
 
     /// The extent is exact if it is below `reach`.
@@ -139,10 +139,10 @@ pub fn register(address: Address, len: usize) -> Result<bool> {
         return Ok(false);
     }
     Span::at(address).check(Part::new(len.max(1), 0))?;
-    Ok(match REGISTERED.write().entry(address) {
-        Entry::Vacant(entry) => (entry.insert(len), true).1,
-        Entry::Occupied(_) => false,
-    })
+    let mut registered = REGISTERED.write();
+    let is_new = !registered.contains_key(&address);
+    registered.entry(address).or_insert(len);
+    Ok(is_new)
 }
 
 /// Tells whether the address was registered.
