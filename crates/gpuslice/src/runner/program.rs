@@ -4,6 +4,10 @@
 //! starts, and then each job: its counts of waits and of words, the jobs that it waits for, and its words. Those are a
 //! call, with a function and a task in it, and then the operand of each argument.
 
+use std::borrow::Cow;
+
+use rustc_hash::FxHashMap;
+
 use super::NONE;
 use super::graph::{Graph, Operation};
 
@@ -19,6 +23,8 @@ pub struct Program {
     pub jobs: u32,
     /// The most jobs at one depth.
     pub width: u32,
+    /// For a part of a graph, the operands that it uses, by the numbers that the code gives them.
+    operands: Option<Vec<u32>>,
 }
 
 #[derive(Clone, Copy)]
@@ -78,6 +84,7 @@ impl Program {
         };
         let numbers: Vec<u32> = jobs.iter().map(&mut draw).collect();
 
+        let (mut operands, mut known) = ((tasks.len() < graph.len()).then(Vec::new), FxHashMap::default());
         let mut code = Vec::with_capacity(size);
         code.resize(jobs.len(), 0);
         for (job, &number) in jobs.iter().zip(&numbers) {
@@ -93,10 +100,24 @@ impl Program {
                     unreachable!("only functions are grouped")
                 };
                 code.push(IS_CALL | kernel.0.resident.map_or(0, |(_, function)| function) << TASK_BITS | at);
-                code.extend(graph.arguments(task).iter().map(|argument| argument.operand() as u32));
+                let used = graph.arguments(task).iter().map(|argument| argument.operand() as u32);
+                match &mut operands {
+                    None => code.extend(used),
+                    Some(own) => code.extend(used.map(|operand| {
+                        *known.entry(operand).or_insert_with(|| {
+                            own.push(operand);
+                            own.len() as u32 - 1
+                        })
+                    })),
+                }
                 at = links[at as usize].1;
             }
         }
-        Self { code, jobs: jobs.len() as u32, width }
+        Self { code, jobs: jobs.len() as u32, width, operands }
+    }
+
+    /// What the code needs of the values of all the graph's operands.
+    pub fn values<'a>(&self, all: &'a [u64]) -> Cow<'a, [u64]> {
+        self.operands.as_ref().map_or(all.into(), |own| own.iter().map(|&operand| all[operand as usize]).collect())
     }
 }

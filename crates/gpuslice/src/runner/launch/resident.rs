@@ -43,6 +43,7 @@ impl Stays<'_> {
     pub fn run(&self, group: &Group, instead: Option<&Program>, words: &[u64]) -> Result<(Instant, Vec<Record>)> {
         let (device, stream, pool) = (self.card.device()?, self.stream, default_pool(self.card)?);
         let program = instead.unwrap_or(&group.program);
+        let words = &*program.values(words);
         let upload = |to: u64, bytes: &[u8]| {
             // SAFETY: the target has room, and pageable memory is read before the call returns.
             unsafe { device.copy(to, bytes.as_ptr() as u64, bytes.len(), stream.raw()) }
