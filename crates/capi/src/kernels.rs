@@ -49,7 +49,7 @@ pub unsafe extern "C" fn gpuslice_module_load(
     out: Option<&mut *mut gpuslice_module>,
 ) -> c_int {
     // SAFETY: the C caller vouches for the range.
-    give(out, || MODULES.add(Module::load(Card::new(card)?, unsafe { array(image.cast(), bytes, "image")?.as_ref() })?))
+    give(out, || MODULES.add(unsafe { Module::load(Card::new(card)?, array(image.cast(), bytes, "image")?.as_ref()) }?))
 }
 
 /// Compiles CUDA C with NVRTC.

@@ -43,7 +43,8 @@ impl Module {
     #[staticmethod]
     #[pyo3(signature = (image, card=None))]
     fn load(py: Python<'_>, image: &[u8], card: Option<u32>) -> PyResult<Self> {
-        without_gil(py, || runner::Module::load(chosen(card)?, image)).map(|it| Self(Held::new(it)))
+        // SAFETY: Python's caller vouches for the image, as for the code in it.
+        without_gil(py, || unsafe { runner::Module::load(chosen(card)?, image) }).map(|it| Self(Held::new(it)))
     }
 
     fn __getitem__(&self, py: Python<'_>, name: &str) -> PyResult<Kernel> {

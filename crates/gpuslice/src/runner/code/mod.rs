@@ -1,5 +1,6 @@
 //! Kernels and device functions.
 
+mod image;
 mod source;
 mod values;
 
@@ -55,7 +56,11 @@ pub(super) struct Scheduler {
 
 impl Module {
     /// PTX, a cubin or a fat binary; a HIP code object; or an Ascend binary.
-    pub fn load(card: Card, image: &[u8]) -> Result<Self> {
+    ///
+    /// # Safety
+    /// A binary image is a compiler's. One that is cut short is refused, but the runtime trusts all else in it.
+    pub unsafe fn load(card: Card, image: &[u8]) -> Result<Self> {
+        image::check_whole(image)?;
         Ok(Self { loaded: Loaded::new(card, image)?, entries: Vec::new() })
     }
 

@@ -75,3 +75,18 @@ fn a_refused_launch_a_short_file_and_a_fault_name_their_tasks() {
         fails(failure(&|graph| launch(graph, 1, Value::Bits(1 << 60).into())), "\"increment\" failed");
     });
 }
+
+#[test]
+fn a_binary_image_that_is_cut_short_is_refused() {
+    Cards::of("cuda").run(|| {
+        let elf = std::fs::read("/bin/sh").unwrap();
+        let fat_binary = [&0x0010_0001_BA55_ED50u64.to_le_bytes()[..], &100u64.to_le_bytes(), &[0; 100]].concat();
+        for image in [elf, fat_binary] {
+            // SAFETY: the simulator reads no image.
+            let load = |bytes| unsafe { Module::load(card(), &image[..bytes]) }.err().map(|error| error.to_string());
+            let is_cut =
+                [8, image.len() - 1, image.len()].map(|bytes| load(bytes).is_some_and(|why| why.contains("cut short")));
+            assert_eq!(is_cut, [true, true, false]);
+        }
+    });
+}

@@ -19,7 +19,8 @@ use crate::support::{Cards, GIB, MIB, on_each};
 const PATIENCE: Duration = Duration::from_secs(20);
 
 fn kernel(name: &str) -> Kernel {
-    Module::load(card(), gpuslice_driver::cuda::KERNELS.as_bytes()).unwrap().kernel(name).unwrap()
+    // SAFETY: the image is text.
+    unsafe { Module::load(card(), gpuslice_driver::cuda::KERNELS.as_bytes()) }.unwrap().kernel(name).unwrap()
 }
 
 /// A block for each word, which is the form that all vendors take.
