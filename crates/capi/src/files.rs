@@ -58,10 +58,7 @@ impl gpuslice_io {
     fn request(&self) -> Result<Request<'static>> {
         let span = match self.buffer.is_null() {
             true => Span::at(self.pointer as Address),
-            false => {
-                let buffer = BUFFERS.get(self.buffer)?.lock();
-                Span::sized(buffer.address(), buffer.len()).after(Some(buffer.stream()))
-            }
+            false => BUFFERS.get(self.buffer)?.lock().unbound_span(),
         };
         let part = Part { size: self.size, file_offset: self.file_offset, buffer_offset: self.buffer_offset };
         Ok(FILES.get(self.file)?.request(if self.is_write { Direction::Write } else { Direction::Read }, span, part))

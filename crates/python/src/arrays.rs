@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::{PyInt, PyType};
 
 use crate::buffer::{Buffer, Hold};
+use crate::calls::without_gil;
 
 /// Keeps the bytes where they are.
 pub struct Array {
@@ -71,7 +72,11 @@ impl Arrays {
         let py = array.py();
         if let Ok(own) = array.cast_exact::<Buffer>() {
             let (hold, buffer) = (Hold::of(own)?, own.try_borrow()?);
-            let (address, len, stream) = (buffer.ptr(), Some(buffer.bytes().len()), Some(buffer.bytes().stream()));
+            let bytes = buffer.bytes();
+            if bytes.stream().raw() == StreamRef::PER_THREAD.raw() {
+                without_gil(py, || bytes.wait_for_other_threads())?;
+            }
+            let (address, len, stream) = (buffer.ptr(), Some(bytes.len()), Some(bytes.stream()));
             return Ok(Array { address, len, is_read_only: false, stream, _owner: Owner::Buffer(hold) });
         }
         if array.is_exact_instance_of::<PyInt>() {
@@ -98,6 +103,15 @@ impl Arrays {
             }
             Library::Other => other(array),
         }
+    }
+
+    /// For an array that its library has just made like `model`, and that nobody else has. Only its address is new.
+    pub fn read_twin(&mut self, array: &Bound<'_, PyAny>, model: &Array) -> PyResult<Array> {
+        if self.library_of(array)? != Library::Torch {
+            return self.read(array);
+        }
+        let address = array.call_method0(intern!(array.py(), "data_ptr"))?.extract()?;
+        Ok(Array { address, _owner: Owner::Object(array.clone().unbind()), ..*model })
     }
 
     fn library_of(&mut self, array: &Bound<'_, PyAny>) -> PyResult<Library> {

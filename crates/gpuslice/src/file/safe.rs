@@ -14,12 +14,19 @@ pub unsafe trait Memory {
     fn span_mut(&mut self) -> Span<'_>;
 }
 
-// SAFETY: the block is the buffer's own, and only a call on the buffer moves it.
-unsafe impl Memory for Buffer<'_> {
-    fn span(&self) -> Span<'_> {
+impl<'s> Buffer<'s> {
+    /// Its span, for a caller that keeps the buffer by other means than a borrow.
+    pub fn unbound_span(&self) -> Span<'s> {
         // A span can name no other thread's stream. A card that fails this wait fails the IO's own too.
         let _ = self.wait_for_other_threads();
         Span::sized(self.address(), self.len()).after(Some(self.stream()))
+    }
+}
+
+// SAFETY: the block is the buffer's own, and only a call on the buffer moves it.
+unsafe impl Memory for Buffer<'_> {
+    fn span(&self) -> Span<'_> {
+        self.unbound_span()
     }
 
     fn span_mut(&mut self) -> Span<'_> {

@@ -205,8 +205,8 @@ impl<'s> Buffer<'s> {
         }
     }
 
-    /// Another thread's own stream cannot be named from here, so the whole card is waited for.
-    pub(crate) fn wait_for_other_threads(&self) -> Result {
+    /// Waits for the whole card if another thread has used it on its own stream, which cannot be named from here.
+    pub fn wait_for_other_threads(&self) -> Result {
         let has_moved = self.threads.iter().any(|&user| user != thread::current().id());
         if has_moved { self.card().synchronize() } else { Ok(()) }
     }
