@@ -110,7 +110,9 @@ def test_a_malformed_file_is_refused_with_its_fault(path):
         by_hand(path, header, data)
         with pytest.raises(InvalidError, match=words):
             load(path)
+    twice = b"{%s}" % b",".join([b'"a": {"dtype": "U8", "shape": [0], "data_offsets": [0, 0]}'] * 2)
     for contents, words in [
+        (len(twice).to_bytes(8, "little") + twice, "lists a twice"),
         (b"abc", "only 3 bytes"),
         ((100_000_001).to_bytes(8, "little"), "100000001 bytes, and the limit is 100000000"),
         ((50).to_bytes(8, "little") + b"{}", "ends within its header"),
@@ -119,6 +121,13 @@ def test_a_malformed_file_is_refused_with_its_fault(path):
         path.write_bytes(contents)
         with pytest.raises(InvalidError, match=words):
             load(path)
+
+
+def test_tensors_of_one_shape_and_type_each_get_their_own_bytes(path):
+    tensors = {f"t{at}": np.full((2, at % 3), at, [np.int32, np.float32][at % 2]) for at in range(1500)}
+    save_file(tensors, path)
+    loaded = load(path)
+    assert all(loaded[name].dtype == it.dtype and np.array_equal(loaded[name], it) for name, it in tensors.items())
 
 
 def test_a_file_that_shrinks_after_it_is_opened_gives_no_tensor(path):

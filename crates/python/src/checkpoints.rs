@@ -1,14 +1,21 @@
 //! What `gpuslice.safetensors` is built on. It knows no framework.
 
-use std::collections::HashMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
+use std::mem::take;
 use std::path::PathBuf;
 
 use gpuslice::file::safetensors::{self, Saved};
 use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList, PyString};
 
-use crate::arrays::Arrays;
+use crate::arrays::{Array, Arrays};
 use crate::calls::{exception, without_gil};
 use crate::files::Future;
+
+/// One group is read while the next is allocated.
+const GROUP_BYTES: usize = 512 << 20;
+const GROUP_TENSORS: usize = 512;
 
 #[pyclass(module = "gpuslice._native", frozen)]
 pub struct Checkpoint(safetensors::Checkpoint);
@@ -34,20 +41,59 @@ impl Checkpoint {
         self.0.metadata()
     }
 
-    /// Starts to fill each array with the tensor of that name, or with the box of it that `ranges` give.
-    #[pyo3(signature = (targets, ranges=Vec::new()))]
-    fn read(&self, targets: &Bound<'_, PyAny>, ranges: Vec<(usize, usize)>) -> PyResult<Future> {
+    /// Starts to fill the array with the box of the tensor that `ranges` give.
+    fn read(&self, name: &str, array: &Bound<'_, PyAny>, ranges: Vec<(usize, usize)>) -> PyResult<Future> {
         let ranges: Vec<_> = ranges.into_iter().map(|(start, stop)| start..stop).collect();
-        let (mut reader, mut arrays, mut requests) = (Arrays::default(), Vec::new(), Vec::new());
-        for target in targets.try_iter()? {
-            let (name, array): (pyo3::pybacked::PyBackedStr, Bound<'_, PyAny>) = target?.extract()?;
-            let array = reader.read(&array)?;
-            array.check_writable()?;
-            requests.extend(self.0.tensor(&name).and_then(|it| it.requests(array.span(), &ranges)).map_err(exception)?);
+        let (py, array) = (array.py(), Arrays::default().read(array)?);
+        array.check_writable()?;
+        let requests = self.0.tensor(name).and_then(|it| it.requests(array.span(), &ranges)).map_err(exception)?;
+        // SAFETY: that is the span of this array.
+        unsafe { Future::submit(py, requests, vec![array], true) }
+    }
+
+    /// Makes an array for each tensor, and starts to fill it. The futures are added to `started` as they come.
+    ///
+    /// `empty` takes a name, a type and a shape. It makes the first of each kind, and `empty_like`, which is twice as
+    /// fast, makes the others from that.
+    fn load<'py>(
+        &self,
+        names: Vec<Bound<'py, PyString>>,
+        empty: &Bound<'py, PyAny>,
+        empty_like: &Bound<'py, PyAny>,
+        started: &Bound<'py, PyList>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (py, mut reader, mut models, mut card) = (empty.py(), Arrays::default(), BTreeMap::new(), None);
+        let (made, mut requests, mut arrays, mut bytes) = (PyDict::new(py), Vec::new(), Vec::new(), 0);
+        for (at, name) in names.iter().enumerate() {
+            let tensor = self.0.tensor(name.to_str()?).map_err(exception)?;
+            let (object, array) = match models.entry((tensor.dtype, &tensor.shape)) {
+                Entry::Occupied(entry) => {
+                    let (first, model): &(Bound<'py, PyAny>, Array) = entry.get();
+                    let object = empty_like.call1((first,))?;
+                    reader.read_twin(&object, model).map(|array| (object, array))?
+                }
+                Entry::Vacant(entry) => {
+                    let object = empty.call1((name, tensor.dtype.to_string(), &tensor.shape))?;
+                    entry.insert((object.clone(), reader.read(&object)?));
+                    reader.read(&object).map(|array| (object, array))?
+                }
+            };
+            made.set_item(name, object)?;
+            // They all come from one allocator.
+            if card.is_none() {
+                card = array.span().card().map_err(exception)?;
+            }
+            requests.push(tensor.request(card.map_or(array.span(), |card| array.span().on(card))));
             arrays.push(array);
+            bytes += tensor.bytes;
+            if bytes >= GROUP_BYTES || arrays.len() == GROUP_TENSORS || at + 1 == names.len() {
+                // SAFETY: those are the spans of these arrays.
+                started.append(unsafe { Future::submit(py, take(&mut requests), take(&mut arrays), true) }?)?;
+                bytes = 0;
+                py.check_signals()?;
+            }
         }
-        // SAFETY: those are the spans of these arrays.
-        unsafe { Future::submit(targets.py(), requests, arrays, true) }
+        Ok(made)
     }
 }
 

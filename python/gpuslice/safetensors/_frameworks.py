@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from typing import Any
 
@@ -64,8 +65,12 @@ def _numpy_type(dtype: str) -> Any:
 class NumPy:
     """Also for the frameworks that take an array from it."""
 
-    def __init__(self, convert: Callable[[Any], Any] = lambda array: array) -> None:
-        self.numpy, self.finish = importlib.import_module("numpy"), convert
+    def __init__(self, convert: Callable[[Any], Any] | None = None) -> None:
+        self.numpy, self.finish = importlib.import_module("numpy"), convert or (lambda array: array)
+        self.fills_in_place, self.empty_like = convert is None, self.numpy.empty_like
+
+    def on_device(self) -> Any:
+        return nullcontext()
 
     def empty(self, dtype: str, shape: list[int], on_host: bool = False) -> Any:
         return self.numpy.empty(shape, _numpy_type(dtype))
@@ -80,13 +85,17 @@ class CuPy(NumPy):
         ordinal = str(device).lower().removeprefix("cuda").removeprefix(":")
         self.device = self.cupy.cuda.Device(int(ordinal) if ordinal not in ("", "cpu") else None).id
         super().__init__(self._upload)
+        self.fills_in_place, self.empty_like = True, self.cupy.empty_like
+
+    def on_device(self) -> Any:
+        return self.cupy.cuda.Device(self.device)
 
     def _upload(self, array: Any) -> Any:
-        with self.cupy.cuda.Device(self.device):
+        with self.on_device():
             return self.cupy.asarray(array)
 
     def empty(self, dtype: str, shape: list[int], on_host: bool = False) -> Any:
-        with self.cupy.cuda.Device(self.device):
+        with self.on_device():
             return (self.numpy if on_host else self.cupy).empty(shape, _numpy_type(dtype))
 
 
@@ -94,14 +103,17 @@ class Torch:
     def __init__(self, device: Any) -> None:
         self.torch = importlib.import_module("torch")
         self.device = self.torch.device(device.strip().lower() if isinstance(device, str) else device)
-        self.is_reached = self.device.type in ("cpu", "cuda", "npu")
+        self.fills_in_place, self.empty_like = self.device.type in ("cpu", "cuda", "npu"), self.torch.empty_like
+
+    def on_device(self) -> Any:
+        return nullcontext()
 
     def empty(self, dtype: str, shape: list[int], on_host: bool = False) -> Any:
-        device = self.device if self.is_reached and not on_host else "cpu"
+        device = self.device if self.fills_in_place and not on_host else "cpu"
         return self.torch.empty(shape, dtype=_torch_type(dtype), device=device)
 
     def finish(self, tensor: Any) -> Any:
-        return tensor if self.is_reached else tensor.to(self.device)
+        return tensor if self.fills_in_place else tensor.to(self.device)
 
     def pack(self, view: Any) -> Any:
         # Not every type can be copied as itself.

@@ -3,7 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import nullcontext
 from numbers import Integral
 from typing import Any, Self
@@ -12,8 +12,6 @@ from gpuslice._native import Checkpoint, Future
 from gpuslice.errors import InvalidError
 from gpuslice.safetensors._frameworks import PACKED_BITS, Framework, framework_named, packed_shape
 
-# One group is read while the next is allocated.
-GROUP_BYTES, GROUP_TENSORS = 512 << 20, 512
 # Rows that are shorter are not read one by one.
 SHORT_ROW = 256
 
@@ -49,7 +47,7 @@ class Slice:
         ranges = [(it.start, it.stop) for it in box]
         if bits := PACKED_BITS.get(self._dtype):
             ranges[-1] = (box[-1].start * 8 // bits, box[-1].stop * 8 // bits)
-        self._checkpoint.read([(self._name, tensor)], ranges).result()
+        self._checkpoint.read(self._name, tensor, ranges).result()
         view = tensor[(*rest, ...)]
         return self._framework.pack(view) if is_copy else self._framework.finish(view)
 
@@ -138,13 +136,16 @@ class safe_open:
         chosen = (
             self.offset_keys() if names is None else list(dict.fromkeys([names] if isinstance(names, str) else names))
         )
-        tensors: dict[str, Any] = {}
+        checkpoint, framework = self._checkpoint, self._framework
         started: list[Future] = []
+
+        def empty(name: str, dtype: str, shape: list[int]) -> Any:
+            return framework.empty(dtype, packed_shape(name, dtype, shape))
+
         try:
-            with _bar(sum(self._checkpoint.describe(name)[2] for name in chosen)) if progress else nullcontext() as bar:
-                for group in self._allocate(chosen):
-                    started.append(self._checkpoint.read(group))
-                    tensors.update(group)
+            with _bar(sum(checkpoint.describe(name)[2] for name in chosen)) if progress else nullcontext() as bar:
+                with framework.on_device():
+                    tensors = checkpoint.load(chosen, empty, framework.empty_like, started)
                 for future in started:
                     count = future.result()
                     if bar is not None:
@@ -152,21 +153,9 @@ class safe_open:
         finally:
             for future in started:
                 future.cancel()
-        finish = self._framework.finish
-        return {name: finish(tensor) for name, tensor in tensors.items()}
-
-    def _allocate(self, names: list[str]) -> Iterator[list[tuple[str, Any]]]:
-        describe, empty, filled = self._checkpoint.describe, self._framework.empty, 0
-        group: list[tuple[str, Any]] = []
-        for name in names:
-            dtype, shape, size = describe(name)
-            group.append((name, empty(dtype, packed_shape(name, dtype, shape))))
-            filled += size
-            if filled >= GROUP_BYTES or len(group) == GROUP_TENSORS:
-                yield group
-                group, filled = [], 0
-        if group:
-            yield group
+        if framework.fills_in_place:
+            return tensors
+        return {name: framework.finish(tensor) for name, tensor in tensors.items()}
 
 
 def _bar(total: int) -> Any:

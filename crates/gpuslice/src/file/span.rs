@@ -15,8 +15,16 @@ static REGISTERED: RwLock<BTreeMap<Address, usize>> = RwLock::new(BTreeMap::new(
 pub struct Span<'a> {
     address: Address,
     len: Option<usize>,
-    is_plain_host: bool,
+    place: Place,
     stream: Option<StreamRef<'a>>,
+}
+
+/// What is known without asking the driver.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Place {
+    Unknown,
+    PlainHost,
+    Card(Card),
 }
 
 /// What the driver has said of a span. Nothing here calls it again.
@@ -34,7 +42,7 @@ pub(super) struct Located {
 impl<'a> Span<'a> {
     /// It reaches to the end of its allocation, or as far as was registered for this address.
     pub fn at(address: Address) -> Self {
-        Self { address, len: None, is_plain_host: false, stream: Some(StreamRef::DEFAULT) }
+        Self { address, len: None, place: Place::Unknown, stream: Some(StreamRef::DEFAULT) }
     }
 
     /// For a buffer that knows its size.
@@ -44,12 +52,17 @@ impl<'a> Span<'a> {
 
     /// Host memory that no stream is using. It needs no card, and starts no driver.
     pub fn host(address: Address, len: usize) -> Self {
-        Self { address, len: Some(len), is_plain_host: true, stream: None }
+        Self { address, len: Some(len), place: Place::PlainHost, stream: None }
     }
 
     /// In place of the default stream. With `None`, the IO waits for nothing.
     pub fn after(self, stream: Option<StreamRef<'a>>) -> Self {
         Self { stream, ..self }
+    }
+
+    /// For a sized buffer whose [`Self::card`] is known. The driver is not asked, which is slow while it copies.
+    pub fn on(self, card: Card) -> Self {
+        Self { place: Place::Card(card), ..self }
     }
 
     pub fn address(self) -> Address {
@@ -72,7 +85,7 @@ impl<'a> Span<'a> {
 
     /// Whether what was `located` for `self` serves `other` too, as far as `reach`.
     pub(super) fn serves(self, other: Self, reach: usize, located: Located) -> bool {
-        (self.address, self.len, self.is_plain_host) == (other.address, other.len, other.is_plain_host)
+        (self.address, self.len, self.place) == (other.address, other.len, other.place)
             && located.extent.is_none_or(|extent| reach <= extent)
     }
 
@@ -82,8 +95,11 @@ impl<'a> Span<'a> {
         if self.address == 0 {
             return Ok(Located { extent: Some(0), ..on_host });
         }
+        if let (Place::Card(card), Some(_)) = (self.place, self.len) {
+            return Ok(Located { copier: Some(card), user: Some(card), ..on_host });
+        }
         let registered = self.len.is_none().then(|| REGISTERED.read().get(&self.address).copied()).flatten();
-        let found = match (!self.is_plain_host).then(|| residency(self.address)) {
+        let found = match (self.place != Place::PlainHost).then(|| residency(self.address)) {
             None | Some(Err(Error::NoCard(_))) => return Ok(Located { extent: self.len.or(registered), ..on_host }),
             Some(found) => found?,
         };

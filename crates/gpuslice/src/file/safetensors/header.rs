@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use safetensors::tensor::Metadata;
+use safetensors::tensor::TensorInfo;
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 
-use super::{LARGEST_HEADER, Tensor, malformed};
+use super::{LARGEST_HEADER, NOTES, Tensor, bytes_of, malformed};
 use crate::Result;
 use crate::file::{File, Part};
 
@@ -24,6 +25,37 @@ pub fn read_text(file: &File, offset: u64, bytes: u64) -> Result<String> {
 
 type Notes = HashMap<String, String>;
 
+/// Read in one pass. The `safetensors` crate's own type takes four times as long, which shows with small tensors.
+#[derive(Default)]
+struct Header {
+    tensors: Vec<(String, TensorInfo)>,
+    notes: Option<Notes>,
+}
+
+impl<'de> Visitor<'de> for Header {
+    type Value = Self;
+
+    fn expecting(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str("a map of tensors")
+    }
+
+    fn visit_map<Map: MapAccess<'de>>(mut self, mut map: Map) -> Result<Self, Map::Error> {
+        while let Some(name) = map.next_key::<String>()? {
+            match name.as_str() {
+                NOTES => self.notes = map.next_value()?,
+                _ => self.tensors.push((name, map.next_value()?)),
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Header {
+    fn deserialize<From: Deserializer<'de>>(from: From) -> Result<Self, From::Error> {
+        from.deserialize_map(Self::default())
+    }
+}
+
 pub fn read(file: &File) -> Result<(Vec<Tensor>, Option<Notes>)> {
     let (mut length, size) = ([0; 8], file.size()?);
     if file.read(&mut length[..], Part::new(8, 0))? < 8 {
@@ -33,20 +65,29 @@ pub fn read(file: &File) -> Result<(Vec<Tensor>, Option<Notes>)> {
         return Err(malformed(file.name(), "it is a Git LFS pointer; fetch the file that it stands for"));
     }
     let text = read_text(file, 8, u64::from_le_bytes(length))?;
-    // This checks that the tensors tile the data, each with the size of its shape.
-    let header: Metadata = serde_json::from_str(&text).map_err(|why| malformed(file.name(), why))?;
-    let start = 8 + text.len() as u64;
-    let (listed, found) = (header.data_len() as u64, size.saturating_sub(start));
-    if listed != found {
-        return Err(malformed(
-            file.name(),
-            format_args!("its header lists {listed} bytes of data, and it has {found}"),
-        ));
-    }
-    let tensor = |name: String| {
-        let info = header.info(&name)?;
-        let (bytes, offset) = (info.data_offsets.1 - info.data_offsets.0, start + info.data_offsets.0 as u64);
-        Some(Tensor { dtype: info.dtype, shape: info.shape.clone(), bytes, file: file.clone(), offset, name })
+    let mut header: Header = serde_json::from_str(&text).map_err(|why| malformed(file.name(), why))?;
+    header.tensors.sort_by_key(|(_, info)| info.data_offsets);
+    let (start, mut listed) = (8 + text.len() as u64, 0);
+    let tensor = |(name, TensorInfo { dtype, shape, data_offsets: (from, to) })| {
+        let problem = match bytes_of(dtype, &shape) {
+            _ if from != listed => format!("is at offset {from}, and those before it end at {listed}"),
+            None => format!("has a shape of {shape:?}, which overflows or splits a byte"),
+            Some(bytes) if to.checked_sub(from) != Some(bytes) => {
+                format!("has a shape of {bytes} bytes, and the offsets {from} and {to}")
+            }
+            Some(bytes) => {
+                listed = to;
+                let offset = start.saturating_add(from as u64);
+                return Ok(Tensor { name, dtype, shape, bytes, file: file.clone(), offset });
+            }
+        };
+        Err(malformed(file.name(), format_args!("the tensor {name} {problem}")))
     };
-    Ok((header.offset_keys().into_iter().filter_map(tensor).collect(), header.metadata().clone()))
+    let tensors = header.tensors.into_iter().map(tensor).collect::<Result<_>>()?;
+    match size.saturating_sub(start) {
+        found if found == listed as u64 => Ok((tensors, header.notes)),
+        found => {
+            Err(malformed(file.name(), format_args!("its header lists {listed} bytes of data, and it has {found}")))
+        }
+    }
 }

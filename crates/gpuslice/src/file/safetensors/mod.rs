@@ -11,12 +11,14 @@ use rustc_hash::FxHashMap;
 pub use safetensors::Dtype;
 pub use save::{Saved, save};
 
-use super::{Direction, File, Part, Request, Span, perform_all};
+use super::{Direction, File, Memory, Part, Request, Span, perform_all};
 use crate::memory::{Buffer, Shared};
 use crate::{Error, Result, StreamRef};
 
 /// The format's limit, which also serves for an index.
 const LARGEST_HEADER: u64 = 100_000_000;
+/// The one entry of a header that is no tensor.
+const NOTES: &str = "__metadata__";
 
 #[derive(Clone, Debug)]
 pub struct Tensor {
@@ -38,6 +40,12 @@ pub struct Checkpoint {
 
 fn malformed(path: &Path, problem: impl std::fmt::Display) -> Error {
     Error::Invalid(format!("{path:?} is not a valid checkpoint: {}", problem.to_string().escape_default()))
+}
+
+/// `None` if that is no whole number, or if the bits overflow.
+fn bytes_of(dtype: Dtype, shape: &[usize]) -> Option<usize> {
+    let bits = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size))?.checked_mul(dtype.bitsize())?;
+    bits.is_multiple_of(8).then_some(bits / 8)
 }
 
 /// The index in a folder, or else its one file.
@@ -79,7 +87,7 @@ impl Checkpoint {
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = if path.as_ref().is_dir() { &entry_of(path.as_ref())? } else { path.as_ref() };
         if path.extension().is_none_or(|ending| !ending.eq_ignore_ascii_case("json")) {
-            return header::read(&File::open(path)?).map(|(tensors, metadata)| Self::of(tensors, metadata));
+            return header::read(&File::open(path)?).and_then(|(tensors, metadata)| Self::of(path, tensors, metadata));
         }
         let (mut all, mut first_metadata) = (Vec::new(), None);
         for (shard, mut names) in read_index(path)? {
@@ -93,12 +101,17 @@ impl Checkpoint {
             all.append(&mut tensors);
             first_metadata = first_metadata.or(metadata);
         }
-        Ok(Self::of(all, first_metadata))
+        Self::of(path, all, first_metadata)
     }
 
-    fn of(tensors: Vec<Tensor>, metadata: Option<HashMap<String, String>>) -> Self {
-        let places = tensors.iter().enumerate().map(|(at, tensor)| (tensor.name.clone(), at)).collect();
-        Self { tensors, places, metadata }
+    fn of(path: &Path, tensors: Vec<Tensor>, metadata: Option<HashMap<String, String>>) -> Result<Self> {
+        let places: FxHashMap<_, _> =
+            tensors.iter().enumerate().map(|(at, tensor)| (tensor.name.clone(), at)).collect();
+        let is_repeated = |(at, tensor): &(usize, &Tensor)| places.len() < tensors.len() && places[&tensor.name] != *at;
+        match tensors.iter().enumerate().find(is_repeated) {
+            Some((_, tensor)) => Err(malformed(path, format_args!("it lists {} twice", tensor.name))),
+            None => Ok(Self { tensors, places, metadata }),
+        }
     }
 
     pub fn tensors(&self) -> &[Tensor] {
@@ -125,8 +138,7 @@ pub fn load<'a, 's>(
     let tensors: Vec<_> = tensors.into_iter().collect();
     let buffers =
         tensors.iter().map(|it| Buffer::new(resource.clone(), it.bytes, stream)).collect::<Result<Vec<_>>>()?;
-    let whole = |(tensor, buffer): (&&'a Tensor, _)| tensor.requests(super::Memory::span(buffer), &[]);
-    let requests = tensors.iter().zip(&buffers).map(whole).collect::<Result<Vec<_>>>()?.concat();
+    let requests: Vec<_> = tensors.iter().zip(&buffers).map(|(tensor, buffer)| tensor.request(buffer.span())).collect();
     // SAFETY: the buffers are new, and borrowed until this is done.
     let outcomes = unsafe { perform_all(requests.iter().copied()) };
     requests.iter().zip(outcomes).try_for_each(|(it, count)| it.file.check_whole(it.part.size, count).map(drop))?;
@@ -138,6 +150,11 @@ pub fn dtype_named(name: &str) -> Result<Dtype> {
 }
 
 impl Tensor {
+    /// What reads all of the tensor into `span`.
+    pub fn request<'a>(&'a self, span: Span<'a>) -> Request<'a> {
+        self.file.request(Direction::Read, span, Part::new(self.bytes, self.offset))
+    }
+
     /// What reads a box of the tensor into `span`, packed. `ranges` are of its first dimensions, and the rest are whole.
     pub fn requests<'a>(&'a self, span: Span<'a>, ranges: &[Range<usize>]) -> Result<Vec<Request<'a>>> {
         let refuse = |why| Error::Invalid(format!("{ranges:?} of {:?}, of shape {:?}, {why}", self.name, self.shape));

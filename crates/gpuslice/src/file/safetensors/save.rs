@@ -10,7 +10,7 @@ use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 use safetensors::tensor::{Metadata, TensorInfo};
 
-use super::{Dtype, LARGEST_HEADER};
+use super::{Dtype, LARGEST_HEADER, NOTES, bytes_of};
 use crate::file::{Direction, File, Part, Span, perform_all};
 use crate::{Address, Error, Result};
 
@@ -24,12 +24,10 @@ pub struct Saved<'a> {
 
 /// With its length before it, and each tensor's size. `tensors` are in the order of their bytes.
 fn header_of(tensors: &[Saved<'_>], metadata: Option<HashMap<String, String>>) -> Result<(Vec<u8>, Vec<usize>)> {
-    let (mut end, mut infos, mut names) = (0usize, Vec::new(), rustc_hash::FxHashSet::from_iter(["__metadata__"]));
+    let (mut end, mut infos, mut names) = (0usize, Vec::new(), rustc_hash::FxHashSet::from_iter([NOTES]));
     for Saved { name, dtype, shape, .. } in tensors {
-        let bits = shape.iter().try_fold(dtype.bitsize(), |bits, &size| bits.checked_mul(size));
-        let bytes =
-            bits.filter(|bits| bits.is_multiple_of(8) && end.checked_add(bits / 8).is_some()).map(|bits| bits / 8);
-        let bytes = bytes
+        let bytes = bytes_of(*dtype, shape)
+            .filter(|&bytes| end.checked_add(bytes).is_some())
             .ok_or_else(|| Error::Invalid(format!("{name:?}, of shape {shape:?}, has no whole number of bytes")))?;
         if !names.insert(name) {
             return Err(Error::Invalid(format!("the name {name:?} is taken, by another tensor or by the format")));
