@@ -34,7 +34,7 @@ fn main() {
     }
     println!("cargo::rustc-env=LIBRARIES_FOLDER={}", built.display());
     println!("cargo::rustc-env=LIBRARIES_DIGEST={:016x}", digest.finish());
-    for name in ["driver", "ledger", "gpuslice/src"].iter().chain(&LIBRARIES) {
+    for name in ["driver", "ledger", "gpuslice/src", "gpuslice/Cargo.toml", "link_guest.rs"].iter().chain(&LIBRARIES) {
         println!("cargo::rerun-if-changed={}", workspace.join("crates").join(name).display());
     }
     for name in ["Cargo.toml", "Cargo.lock"] {
