@@ -1,6 +1,7 @@
 //! Each vendor's ABI, declared once and loaded at run time, and one [`device::Device`] trait over them.
 //!
-//! Nothing here links to a vendor's library or knows about slices. The hooks are generated from the same tables.
+//! Nothing here links to a vendor's library or knows about slices. The hooks on launches are generated from the
+//! tables of work here.
 
 #[macro_use]
 pub mod argument;

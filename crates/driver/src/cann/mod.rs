@@ -1,19 +1,16 @@
 //! Huawei Ascend: the CANN runtime, and DCMI, which manages the cards. A card is known by its physical ID.
 
 pub mod abi;
+mod calls;
 mod card;
 pub mod dcmi;
 mod runtime;
 mod work;
 
-use std::ffi::c_void;
-
-use abi::*;
+pub use calls::Api;
 
 use crate::vendor::{Visible, indexes};
 use crate::{Route, Uuid, Vendor};
-
-crate::cann_calls!(bind);
 
 pub const LIBRARY: &str = "libruntime.so";
 /// The public interface, which is a layer on [`LIBRARY`].

@@ -1,6 +1,7 @@
 //! NVIDIA: the CUDA driver API, NVML, and the requests that both send to the kernel driver.
 
 pub mod abi;
+mod calls;
 mod card;
 pub mod cupti;
 pub mod nvml;
@@ -10,14 +11,12 @@ pub mod rm;
 mod runtime;
 mod work;
 
-use std::ffi::{c_char, c_void};
+use std::ffi::c_void;
 
-use abi::*;
+pub use calls::Api;
 
 use crate::vendor::Visible;
 use crate::{Route, Uuid, Vendor, label};
-
-crate::cuda_calls!(bind);
 
 pub static VENDOR: Vendor = Vendor {
     name: "cuda",

@@ -1,6 +1,7 @@
 //! AMD: the HIP runtime, and KFD, the kernel driver below it.
 
 pub mod abi;
+mod calls;
 mod card;
 mod files;
 pub mod kfd;
@@ -10,13 +11,11 @@ pub mod topology;
 pub mod visibility;
 mod work;
 
-use std::ffi::{CStr, c_char, c_void};
+use std::ffi::CStr;
 
-use abi::*;
+pub use calls::Api;
 
 use crate::{Route, Vendor};
-
-crate::hip_calls!(bind);
 
 /// A card's number is KFD's `gpu_id`.
 pub static VENDOR: Vendor = Vendor {
