@@ -293,7 +293,9 @@ pub trait Device: Send + Sync {
         Err(Error::Unsupported("a resident kernel"))
     }
     /// Queues a kernel that keeps the card busy for `duration`, where one can be shipped.
-    unsafe fn spin(&self, duration: Duration, stream: RawStream) -> Outcome;
+    unsafe fn spin(&self, _duration: Duration, _stream: RawStream) -> Outcome {
+        Err(Error::Unsupported("a kernel of our own"))
+    }
 }
 
 /// Which calls a capture on any thread forbids this thread. All vendors number the modes alike.

@@ -16,6 +16,7 @@ pub const FAULTS: &str = "GPUSLICE_SIM_FAULTS";
 pub const VARIABLES: [&str; 4] = [CONTROL_FILE, VENDOR, CARDS, FAULTS];
 
 pub const HIP_CARD_NAME: &str = "Simulated HIP card";
+pub const MOST_CARDS: u32 = 32;
 pub const CARD_BYTES: u64 = 16 << 30;
 /// Stands for every way of taking device memory that has no request of its own on a real card.
 pub const UNSEEN_MEMORY: u32 = 0xFFFF;
@@ -42,7 +43,7 @@ pub fn bus(index: u32) -> u32 {
 }
 
 pub fn card_count() -> u32 {
-    std::env::var(CARDS).ok().and_then(|count| count.trim().parse().ok()).map_or(2, |count: u32| count.min(32))
+    std::env::var(CARDS).ok().and_then(|count| count.trim().parse().ok()).map_or(2, |count: u32| count.min(MOST_CARDS))
 }
 
 pub fn card_uuid(index: u32) -> Uuid {

@@ -8,14 +8,13 @@ use std::io::{Seek, Write};
 use std::os::fd::IntoRawFd;
 
 use gpuslice_driver::hip;
-use gpuslice_driver::hip::topology::{KFD, RENDER_FILE};
+use gpuslice_driver::hip::topology::{KFD, RENDER_FILE, RENDER_FOLDER};
 use gpuslice_driver::simulated::{self, CARD_BYTES};
 use libc::{ENOENT, EPERM};
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::{fail, kfd, memory};
 
-const DRM: &str = "/sys/class/drm/renderD";
 const FIRST_MINOR: u32 = 128;
 
 /// # Safety
@@ -23,7 +22,7 @@ const FIRST_MINOR: u32 = 128;
 unsafe fn of_driver<'a>(path: *const c_char) -> Option<&'a str> {
     // SAFETY: the caller vouches for the string.
     let path = (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })?.to_str().ok()?;
-    let is_ours = [KFD, DRM, RENDER_FILE].iter().any(|start| path.starts_with(start));
+    let is_ours = [KFD, RENDER_FOLDER, RENDER_FILE].iter().any(|start| path.starts_with(start));
     (is_ours && std::env::var_os(simulated::CONTROL_FILE).is_some()).then_some(path)
 }
 
@@ -68,7 +67,7 @@ fn contents(path: &str) -> Result<String, c_int> {
         let card = file.strip_prefix("vram_").and_then(|id| kfd::card_of(id.parse().ok()?).ok());
         return card.and_then(|card| memory::processes(card).get(&pid).map(u64::to_string)).ok_or(ENOENT);
     }
-    let (minor, file) = numbered(DRM).or_else(|| numbered(RENDER_FILE)).ok_or(ENOENT)?;
+    let (minor, file) = numbered(RENDER_FOLDER).or_else(|| numbered(RENDER_FILE)).ok_or(ENOENT)?;
     let card = minor.checked_sub(FIRST_MINOR).filter(|&card| card < simulated::card_count()).ok_or(ENOENT)?;
     Ok(match file {
         "" => String::new(),

@@ -337,8 +337,4 @@ impl Device for CannCard {
         };
         within!(self, rtLaunchKernelWithArgsArray(kernel.0, blocks, handle_of(stream), 0, arguments.as_ptr()))
     }
-
-    unsafe fn spin(&self, _: Duration, _: RawStream) -> Outcome {
-        Err(Error::Unsupported("a kernel of our own"))
-    }
 }

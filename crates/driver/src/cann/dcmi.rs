@@ -18,7 +18,7 @@ pub const NOT_FOUND: Status = NOT_SUPPORTED;
 /// DCMI has no such status.
 const OUT_OF_MEMORY: Status = Status::MIN;
 pub const MIB: u64 = 1 << 20;
-pub const AI_CORE: i32 = 2;
+const AI_CORE: i32 = 2;
 const MAX_BOARDS: usize = 64;
 /// The call is given no length. Today's drivers write 64 entries at most.
 const MAX_PROCESSES: usize = 1024;

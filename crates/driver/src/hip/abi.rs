@@ -3,9 +3,9 @@
 use std::ffi::c_void;
 
 pub use crate::cuda::abi::{
-    ADVISE_PREFERRED_LOCATION, ALLOCATION_PINNED, Access, FullProperties, GRANULARITY_RECOMMENDED, HANDLE_DESCRIPTOR,
-    HOST_PORTABLE_AND_MAPPED, Location, POOL_RELEASE_THRESHOLD, STREAM_NON_BLOCKING, USER_OBJECT_MOVE,
-    USER_OBJECT_NO_SYNC,
+    ADVISE_PREFERRED_LOCATION, ALLOCATION_PINNED, Access, AllocationProperties, FullProperties,
+    GRANULARITY_RECOMMENDED, HANDLE_DESCRIPTOR, HOST_PORTABLE_AND_MAPPED, LOCATION_DEVICE, Location,
+    POOL_RELEASE_THRESHOLD, STREAM_NON_BLOCKING, USER_OBJECT_MOVE, USER_OBJECT_NO_SYNC,
 };
 
 pub type Status = i32;
@@ -13,7 +13,6 @@ pub const SUCCESS: Status = 0;
 pub const INVALID_VALUE: Status = 1;
 pub const OUT_OF_MEMORY: Status = 2;
 pub const NO_DEVICE: Status = 100;
-pub const INVALID_DEVICE: Status = 101;
 pub const INVALID_HANDLE: Status = 400;
 pub const NOT_FOUND: Status = 500;
 pub const NOT_READY: Status = 600;
@@ -32,7 +31,6 @@ pub const EVENT_DISABLE_TIMING: u32 = 2;
 /// Recording the event flushes no caches.
 pub const EVENT_DISABLE_SYSTEM_FENCE: u32 = 0x2000_0000;
 pub const ATTACH_GLOBAL: u32 = 1;
-pub const LOCATION_DEVICE: i32 = 1;
 pub const HOST: Ordinal = -1;
 pub const COPY_BY_ADDRESSES: i32 = 4;
 pub const MEMORY_HOST: i32 = 1;
@@ -99,16 +97,6 @@ pub struct Properties {
     pub luid: [u8; 8],
     pub luid_mask: u32,
     pub total: u64,
-}
-
-/// The first fields of `hipMemAllocationProp`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct AllocationProperties {
-    pub kind: i32,
-    pub handle_kind: i32,
-    pub location_kind: i32,
-    pub device: Ordinal,
 }
 
 /// `hipPointerAttribute_t`.

@@ -348,8 +348,4 @@ impl Device for HipCard {
         let (&Shape { grid: [x, y, z], block: [a, b, c], shared_bytes }, card) = (shape, self.on(stream));
         within!(card, hipModuleLaunchKernel(kernel.0, x, y, z, a, b, c, shared_bytes, stream.0, arguments.as_ptr(), 0))
     }
-
-    unsafe fn spin(&self, _: Duration, _: RawStream) -> Outcome {
-        Err(Error::Unsupported("a kernel of our own"))
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_ulong;
 
-pub const GET_VERSION: c_ulong = 0x8008_4B01;
+const GET_VERSION: c_ulong = 0x8008_4B01;
 pub const CREATE_QUEUE: c_ulong = 0xC058_4B02;
 pub const ALLOC: c_ulong = 0xC028_4B16;
 pub const FREE: c_ulong = 0x4008_4B17;

@@ -3,7 +3,7 @@
 use std::fs::{read_dir, read_to_string};
 
 use super::VENDOR;
-use super::topology::{self, KFD, Node};
+use super::topology::{self, KFD, Node, RENDER_FOLDER};
 use crate::{Activity, Card, Error, Memory, Monitor, PerCard, ProcessUse};
 
 pub struct Sysfs;
@@ -15,7 +15,7 @@ impl Sysfs {
 }
 
 fn fact<T: std::str::FromStr>(node: &Node, name: &str) -> Option<T> {
-    read_to_string(format!("/sys/class/drm/renderD{}/device/{name}", node.render_minor)).ok()?.trim().parse().ok()
+    read_to_string(format!("{RENDER_FOLDER}{}/device/{name}", node.render_minor)).ok()?.trim().parse().ok()
 }
 
 /// The PIDs are the host's.

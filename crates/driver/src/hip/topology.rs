@@ -10,6 +10,8 @@ use crate::Uuid;
 pub const KFD: &str = "/sys/devices/virtual/kfd/kfd";
 /// With the minor number appended, a card's device file.
 pub const RENDER_FILE: &str = "/dev/dri/renderD";
+/// Likewise, the folder with the graphics driver's figures for it.
+pub const RENDER_FOLDER: &str = "/sys/class/drm/renderD";
 
 /// A card, or one partition of a card.
 #[derive(Clone, Debug)]

@@ -38,8 +38,8 @@ hooks! {
     hipMemCreate(a: Word, b: Word, properties: *const AllocationProperties, d: Word) => {
         |_, native| allocate(native, |process| {
             // SAFETY: the call has just read the properties.
-            let AllocationProperties { location_kind, device, .. } = unsafe { *properties };
-            check(process, (location_kind == LOCATION_DEVICE).then_some(device));
+            let location = unsafe { (*properties).location };
+            check(process, (location.kind == LOCATION_DEVICE).then_some(location.id));
         })
     }
 }

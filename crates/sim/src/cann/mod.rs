@@ -6,7 +6,7 @@ use gpuslice_driver::cann::abi::*;
 use gpuslice_driver::cuda::abi as cuda;
 use gpuslice_driver::{cann, simulated};
 
-use crate::cuda::Outcome;
+use crate::cuda::{Outcome, outcome};
 use crate::ffi::Out;
 
 /// Exports calls. A row is `names (arguments) => body`, whose error is a status of CANN's or of CUDA's.
@@ -59,10 +59,6 @@ fn is_present() -> bool {
 /// loaded with `RTLD_DEEPBIND`.
 fn binds_itself(module: &str) -> bool {
     simulated::fault(if module.ends_with("::acl") { "deepbind" } else { "symbolic" }).is_some()
-}
-
-fn outcome(status: Status) -> Outcome {
-    if status == SUCCESS { Ok(()) } else { Err(status) }
 }
 
 fn outcome_of<T: Default>(call: impl FnOnce(Out<T>) -> Outcome) -> Outcome<T> {

@@ -14,3 +14,8 @@ mod timeline;
 
 /// The error is a CUDA status.
 pub type Outcome<T = ()> = Result<T, i32>;
+
+/// Success is 0 with every vendor.
+pub fn outcome(status: i32) -> Outcome {
+    if status == 0 { Ok(()) } else { Err(status) }
+}

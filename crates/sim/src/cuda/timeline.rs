@@ -8,15 +8,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
+use gpuslice_driver::simulated::MOST_CARDS;
 use memmap2::MmapRaw;
 
 /// A process keeps the card for this long at most while others wait.
 const TIME_SLICE: Duration = Duration::from_millis(2);
-const CARDS: usize = 32;
 const PROCESS_BITS: u32 = 16;
 
 /// For each card, the microsecond until which it is taken, above a tag of the process that has it then.
-type Cards = [AtomicU64; CARDS];
+type Cards = [AtomicU64; MOST_CARDS as usize];
 
 static SHARED: LazyLock<Option<MmapRaw>> = LazyLock::new(|| {
     const BYTES: u64 = size_of::<Cards>() as u64;

@@ -42,7 +42,7 @@ calls! {
     hipHostRegister(start: u64, bytes: u64, flags: u32) => |_| cuda!(memory::cuMemHostRegister_v2(start, bytes, flags));
     hipHostUnregister(start: u64) => |_| cuda!(memory::cuMemHostUnregister(start));
 
-    hipMemPoolCreate(pool: Out<Handle>, properties: In<cuda::AllocationProperties>) => |_| {
+    hipMemPoolCreate(pool: Out<Handle>, properties: In<AllocationProperties>) => |_| {
         cuda!(memory::cuMemPoolCreate(pool, properties))
     };
     hipMemPoolSetAttribute(pool: Handle, attribute: i32, value: In<u64>) => |_| {
@@ -54,7 +54,7 @@ calls! {
     hipMemPoolDestroy hipMemRelease(handle: Handle) => |_| ask(|call| call.remove(handle));
 
     hipMemGetAllocationGranularity(bytes: Out<u64>) => |_| bytes.set(PAGE);
-    hipMemCreate(page: Out<Handle>, bytes: u64, properties: In<cuda::AllocationProperties>, flags: u64) => |_| {
+    hipMemCreate(page: Out<Handle>, bytes: u64, properties: In<AllocationProperties>, flags: u64) => |_| {
         cuda!(memory::cuMemCreate(page, bytes, properties, flags))
     };
     hipMemAddressReserve(start: Out<u64>, bytes: u64) => |_| cuda!(mappings::cuMemAddressReserve(start, bytes, 0, 0, 0));

@@ -57,14 +57,10 @@ mod work;
 use gpuslice_driver::hip::abi::*;
 use gpuslice_driver::{hip, simulated};
 
-use crate::cuda::Outcome;
+use crate::cuda::outcome;
 
 fn is_amd() -> bool {
     *simulated::vendor() == hip::VENDOR
-}
-
-fn outcome(status: Status) -> Outcome {
-    if status == SUCCESS { Ok(()) } else { Err(status) }
 }
 
 /// What the null stream means in a call.

@@ -79,7 +79,7 @@ calls! {
         cuda!(copies::cuMemcpyAsync(to, from, bytes, null.unless(stream)))
     };
     hipMemcpyHtoDAsync hipMemcpyDtoHAsync hipMemcpyDtoDAsync(to: u64, from: u64, bytes: u64, stream: Handle) => |_| {
-        own!(hipMemcpyAsync(to, from, bytes, 4, stream))
+        own!(hipMemcpyAsync(to, from, bytes, COPY_BY_ADDRESSES, stream))
     };
     hipMemset hipMemset_spt(to: u64, value: i32, bytes: u64) => |null| {
         cuda!(copies::cuMemsetD8Async(to, value as u8, bytes, null.0))

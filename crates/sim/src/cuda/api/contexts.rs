@@ -109,14 +109,13 @@ exports! {
 pub fn attribute_value(attribute: i32) -> i32 {
     const THREADS_PER_BLOCK: i32 = 1;
     const WARP_SIZE: i32 = 10;
-    const MULTIPROCESSORS: i32 = 16;
-    const CAPABILITY_MAJOR: i32 = 75;
+    const CAPABILITY_MAJOR: i32 = ATTRIBUTE_CAPABILITY[0];
     /// Unified addressing, managed memory, prefetching, cooperative launch, descriptor handles and pools.
     const SUPPORTED: [i32; 6] = [41, 83, 89, 95, 103, 115];
     match attribute {
         THREADS_PER_BLOCK => 1024,
         WARP_SIZE => 32,
-        MULTIPROCESSORS => 16,
+        ATTRIBUTE_MULTIPROCESSORS => 16,
         CAPABILITY_MAJOR => 9,
         ATTRIBUTE_INTEGRATED => simulated::fault("unified-memory").unwrap_or(0),
         ATTRIBUTE_PAGEABLE_ACCESS => (addressing() != Addressing::None).into(),
