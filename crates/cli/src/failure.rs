@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io;
+use std::path::Path;
 use std::process::ExitCode;
 
 use gpuslice_ledger::{EXIT_CANNOT_ENFORCE, Error, Slice};
@@ -31,6 +32,10 @@ impl Failure {
 
     pub fn no_room(message: impl Display) -> Self {
         Self::new(EXIT_NO_ROOM, message)
+    }
+
+    pub fn unwritable(folder: &Path, why: io::Error) -> Self {
+        Self::new(1, format!("cannot write to {folder:?}: {why}; name another folder"))
     }
 
     /// For a slice within `outer` that asks for more than that one has.

@@ -34,7 +34,7 @@ pub struct Options {
     #[arg(long, global = true, value_name = "DIR", default_values = ["/etc/cdi", "/var/run/cdi"])]
     cdi_dir: Vec<PathBuf>,
     /// The host and port to serve /metrics on; port 0 takes a free one
-    #[arg(long, global = true, value_name = "ADDR", default_value = "127.0.0.1:9477")]
+    #[arg(long, global = true, value_name = "ADDR", default_value = metrics::USUAL_ADDRESS)]
     listen: String,
     /// The time between two looks at the cards, from 0.1 to 3600
     #[arg(long, global = true, value_name = "SECONDS", default_value = "5")]

@@ -128,7 +128,6 @@ pub fn write_out(folder: &Path) -> Outcome {
     let written = install_simulator(folder)
         .and_then(|_| install_drop_ins(&folder.join(DROP_INS)))
         .and_then(|()| install_preload(folder));
-    let preload =
-        written.map_err(|why| Failure::new(1, format!("cannot write to {folder:?}: {why}; name another folder")))?;
+    let preload = written.map_err(|why| Failure::unwritable(folder, why))?;
     Ok(writeln!(io::stdout(), "{}", preload.display())?)
 }

@@ -24,5 +24,5 @@ pub fn write_out(command: clap::Command, prefix: &Path) -> Outcome {
         }
         clap_mangen::generate_to(command, folder("share/man/man1")?)
     };
-    write().map_err(|why| Failure::new(1, format!("cannot write to {prefix:?}: {why}; name another folder")))
+    write().map_err(|why| Failure::unwritable(prefix, why))
 }

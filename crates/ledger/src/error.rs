@@ -1,3 +1,5 @@
+//! Why a slice cannot be made, entered or held to its limits.
+
 use std::io;
 use std::path::PathBuf;
 
@@ -42,6 +44,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub fn malformed(what: impl Into<String>, text: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self::Malformed { what: what.into(), text: text.into(), problem: problem.into() }
+    }
+
     /// Says that a malformed value is that of `variable`.
     pub fn naming(self, variable: &str) -> Self {
         match self {

@@ -88,7 +88,7 @@ impl FromStr for Share {
             Some((number, unit)) if unit.is_empty() || unit == "%" => Self::from_percent(number),
             _ => Err("is not a percentage; write it like 30%".into()),
         }
-        .map_err(|problem| Error::Malformed { what: "the compute share".into(), text: text.into(), problem })
+        .map_err(|problem| Error::malformed("the compute share", text, problem))
     }
 }
 
@@ -115,7 +115,7 @@ impl FromStr for Quota {
                 _ => Err("is larger than any card; check the unit".into()),
             }
         };
-        parse().map_err(|problem| Error::Malformed { what: "the memory quota".into(), text: text.into(), problem })
+        parse().map_err(|problem| Error::malformed("the memory quota", text, problem))
     }
 }
 

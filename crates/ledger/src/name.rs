@@ -52,7 +52,7 @@ impl FromStr for Name {
         } else {
             return Ok(Self(name.into()));
         };
-        Err(Error::Malformed { what: "the name".into(), text: text.into(), problem })
+        Err(Error::malformed("the name", text, problem))
     }
 }
 

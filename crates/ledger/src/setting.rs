@@ -64,16 +64,15 @@ impl Setting {
     /// Enters the slice. One that the variables only describe is made by the first process to need it.
     pub fn enter(&self) -> Result<Slice, Error> {
         if let Some(text) = self.get(SLICE) {
-            let problem = "was not set by `gpuslice run`; unset it".into();
-            let malformed = Error::Malformed { what: SLICE.into(), text: text.to_string_lossy().into(), problem };
+            let malformed = Error::malformed(SLICE, text.to_string_lossy(), "was not set by `gpuslice run`; unset it");
             return Slice::open(&Address::parse(text.as_bytes()).ok_or(malformed)?);
         }
         let limits = Limits { memory: self.parsed(MEMORY)?, compute: self.parsed(COMPUTE)? };
         let name = self.parsed(NAME)?.map_or_else(container_name, Ok)?;
         let folder = match self.get(DIR).map(Folder::named) {
             Some(folder) if folder.path().is_relative() => {
-                let problem = "is relative, so processes would not agree on it; give an absolute path".into();
-                return Err(Error::Malformed { what: DIR.into(), text: folder.path().display().to_string(), problem });
+                let problem = "is relative, so processes would not agree on it; give an absolute path";
+                return Err(Error::malformed(DIR, folder.path().to_string_lossy(), problem));
             }
             named => named.or_else(Folder::of_container).unwrap_or_else(Folder::usual),
         };

@@ -41,11 +41,7 @@ impl Mounted {
 
     /// Containers with the same grants are one slice. One that shares only some of them would spend those twice.
     fn take(&self, path: &Path) -> Result<(Grant, File), Error> {
-        let refusal = |problem: &str| Error::Malformed {
-            what: "the grant".into(),
-            text: path.to_string_lossy().into(),
-            problem: problem.into(),
-        };
+        let refusal = |problem: &str| Error::malformed("the grant", path.to_string_lossy(), problem);
         let unreadable = |cause: io::Error| refusal(&format!("cannot be read: {cause}; start the pod again"));
         let file = open_file(path, false).map_err(unreadable)?;
         let grant = Grant::parse(&io::read_to_string(&file).map_err(unreadable)?)

@@ -84,9 +84,9 @@ impl Placement {
 
     pub fn enter(&self) -> Result<(Member, Option<Box<dyn Pod>>), Error> {
         if let [one, other, ..] = &self.pods[..] {
-            let problem = "is from another device plugin; unset the variables of one of the two".into();
+            let problem = "is from another device plugin; unset the variables of one of the two";
             let what = format!("beside {}, the variable", one.names()[0]);
-            return Err(Error::Malformed { what, text: other.names()[0].into(), problem });
+            return Err(Error::malformed(what, other.names()[0], problem));
         }
         let mut chain = self.own.as_ref().map(|own| own.enter()?.with_ancestors()).transpose()?.unwrap_or_default();
         let (pod, slice) = self.pods.first().map(|pod| pod.enter()).transpose()?.unzip();

@@ -13,6 +13,8 @@ use crate::failure::{Failure, Outcome};
 use crate::overview::Watcher;
 use crate::simulate;
 
+pub const USUAL_ADDRESS: &str = "127.0.0.1:9477";
+
 /// Serve the use of cards and slices to Prometheus
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -22,7 +24,7 @@ Examples:
   gpuslice metrics --once | promtool check metrics")]
 pub struct Options {
     /// The host and port to serve /metrics on; port 0 takes a free one
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9477")]
+    #[arg(long, value_name = "ADDR", default_value = USUAL_ADDRESS)]
     listen: String,
     /// Print the metrics once, and serve nothing
     #[arg(long, conflicts_with = "listen")]

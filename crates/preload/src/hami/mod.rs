@@ -35,10 +35,12 @@ struct Pod {
 
 /// The slice of all processes that name the shared cache at `path`, whose identity is `cache`.
 fn slice_of(path: &str, cache: io::Result<u64>, cards: &[Limits], flags: Flags) -> Result<Slice, Error> {
-    let cache = cache.map_err(|cause| Error::Malformed {
-        what: "the shared cache".into(),
-        text: path.into(),
-        problem: format!("cannot be used: {cause}; name a file that this pod can write"),
+    let cache = cache.map_err(|cause| {
+        Error::malformed(
+            "the shared cache",
+            path,
+            format!("cannot be used: {cause}; name a file that this pod can write"),
+        )
     })?;
     // These hold until a card has been told from the others.
     let limits = Limits {

@@ -104,19 +104,16 @@ impl Variables {
     }
 
     pub fn settings(&self) -> Result<Settings, Error> {
-        let malformed = |what: &str, text: &str, problem: &str| Error::Malformed {
-            what: what.into(),
-            text: text.into(),
-            problem: problem.into(),
-        };
         let policy = match self.get(POLICY).map(str::to_ascii_lowercase).as_deref() {
             Some("force") => Policy::Force,
             Some("disable") => Policy::Disable,
             Some("default") | None => Policy::Monitored,
-            Some(other) => return Err(malformed(POLICY, other, "is no policy; write default, force or disable")),
+            Some(other) => {
+                return Err(Error::malformed(POLICY, other, "is no policy; write default, force or disable"));
+            }
         };
         let priority = self.get(PRIORITY).map_or(Ok(USUAL_PRIORITY), |text| {
-            text.parse().map_err(|_| malformed(PRIORITY, text, "is not a whole number; write 0 for high, or 1"))
+            text.parse().map_err(|_| Error::malformed(PRIORITY, text, "is not a whole number; write 0 for high, or 1"))
         })?;
         let plain = Limits { memory: self.parsed(MEMORY, quota)?, compute: self.parsed(COMPUTE, share)? };
         let mut cards = [plain; MAX_CARDS];

@@ -61,10 +61,12 @@ impl placement::Variables for Variables {
 }
 
 fn unusable<Cause: std::fmt::Display>(path: &std::path::Path) -> impl FnOnce(Cause) -> Error {
-    move |cause| Error::Malformed {
-        what: "the shared path".into(),
-        text: path.to_string_lossy().into(),
-        problem: format!("cannot be used: {cause}; name one that this pod can write"),
+    move |cause| {
+        Error::malformed(
+            "the shared path",
+            path.to_string_lossy(),
+            format!("cannot be used: {cause}; name one that this pod can write"),
+        )
     }
 }
 

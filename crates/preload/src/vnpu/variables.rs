@@ -38,34 +38,31 @@ pub struct Settings {
     pub is_retired: bool,
 }
 
-fn malformed(name: &str, text: &str, problem: &str) -> Error {
-    Error::Malformed { what: name.into(), text: text.into(), problem: problem.into() }
-}
-
 /// A bare number is MiB, and zero is no limit.
 fn quota(name: &str, text: &str) -> Result<Option<Quota>, Error> {
     match text.parse::<u64>() {
         Ok(0) => Ok(None),
         Ok(mib) => {
-            let bytes = mib.checked_mul(1 << 20).ok_or_else(|| malformed(name, text, "is too large; it counts MiB"))?;
+            let bytes =
+                mib.checked_mul(1 << 20).ok_or_else(|| Error::malformed(name, text, "is too large; it counts MiB"))?;
             Ok(Some(Quota::Bytes(bytes)))
         }
         Err(_) => match text.parse() {
             Ok(size @ Quota::Bytes(_)) => Ok(Some(size)),
-            _ => Err(malformed(name, text, "is not a whole number of MiB; write it like 4096")),
+            _ => Err(Error::malformed(name, text, "is not a whole number of MiB; write it like 4096")),
         },
     }
 }
 
 fn percent(name: &str, text: &str) -> Result<Option<f64>, Error> {
     let whole = text.trim_end_matches(['%', ' ']).parse::<u8>().ok().filter(|percent| (1..=100).contains(percent));
-    whole.map(|it| Some(it.into())).ok_or_else(|| malformed(name, text, "is not a whole number from 1 to 100"))
+    whole.map(|it| Some(it.into())).ok_or_else(|| Error::malformed(name, text, "is not a whole number from 1 to 100"))
 }
 
 /// The plugin writes a percentage here, and 0 where the pod asked for none.
 fn weight(name: &str, text: &str) -> Result<Option<f64>, Error> {
     let weight = text.trim_end_matches(['%', ' ']).parse::<f64>().ok().filter(|weight| *weight >= 0.0);
-    let weight = weight.ok_or_else(|| malformed(name, text, "is not a weight; write a number from 1 to 100"))?;
+    let weight = weight.ok_or_else(|| Error::malformed(name, text, "is not a weight; write a number from 1 to 100"))?;
     Ok((weight > 0.0).then_some(weight.clamp(1.0, 100.0)))
 }
 
@@ -73,7 +70,7 @@ fn switch(name: &str, text: &str) -> Result<Option<bool>, Error> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "true" | "yes" | "on" => Ok(Some(true)),
         "0" | "false" | "no" | "off" => Ok(Some(false)),
-        _ => Err(malformed(name, text, "is neither on nor off; write 1 or 0")),
+        _ => Err(Error::malformed(name, text, "is neither on nor off; write 1 or 0")),
     }
 }
 
@@ -83,13 +80,13 @@ fn policy(name: &str, text: &str) -> Result<Option<Policy>, Error> {
         "dynamic" => Policy::Dynamic,
         "fixed" => Policy::Fixed,
         "overdraft" => Policy::Overdraft,
-        _ => return Err(malformed(name, text, "is no policy; write spatial, dynamic, fixed or overdraft")),
+        _ => return Err(Error::malformed(name, text, "is no policy; write spatial, dynamic, fixed or overdraft")),
     }))
 }
 
 fn path(name: &str, text: &str) -> Result<Option<PathBuf>, Error> {
     let path = Some(Path::new(text)).filter(|path| path.file_name().is_some() && !text.ends_with('/'));
-    let path = path.ok_or_else(|| malformed(name, text, "names no file; give the path of one"))?;
+    let path = path.ok_or_else(|| Error::malformed(name, text, "names no file; give the path of one"))?;
     std::path::absolute(path).map(Some).map_err(Error::storage(path))
 }
 
@@ -126,12 +123,13 @@ impl Variables {
 
     pub fn settings(&self) -> Result<Settings, Error> {
         let is_set = |name| self.0.iter().any(|(found, _)| *found == name);
-        let missing = || malformed(GLOBAL, "", "is required; name a file in a folder that the node's pods share");
+        let missing =
+            || Error::malformed(GLOBAL, "", "is required; name a file in a folder that the node's pods share");
         let global = self.parsed(GLOBAL, path)?.ok_or_else(missing)?;
         let local = self.parsed(LOCAL, path)?.unwrap_or_else(|| "/tmp/vnpu_local_shmem".into());
         if is_same_file(&global, &local) {
             let problem = format!("is the same file as {GLOBAL}; give each quota group one of its own");
-            return Err(malformed(LOCAL, &local.to_string_lossy(), &problem));
+            return Err(Error::malformed(LOCAL, local.to_string_lossy(), problem));
         }
         let memory = [self.parsed(MEMORY, quota)?, self.parsed(OLD_MEMORY, quota)?];
         let compute = [self.parsed(COMPUTE, percent)?, self.parsed(OLD_WEIGHT, weight)?];
