@@ -10,7 +10,8 @@ use std::path::{Path, PathBuf};
 use gpuslice_ledger::setting::{self, PRELOAD_VARIABLE};
 
 use crate::exec::own_environment;
-use crate::guest::{own_path, stop};
+use crate::guest::stop;
+use crate::loader::own_path;
 
 const AUDIT_VARIABLE: &str = "LD_AUDIT";
 

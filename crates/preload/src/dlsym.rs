@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::dlvsym;
-use crate::guest::{loaded, stop};
+use crate::guest::stop;
 use crate::hook::Hook;
+use crate::loader::loaded;
 
 type Dlsym = unsafe extern "C" fn(*mut c_void, *const c_char) -> *mut c_void;
 

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::dlsym;
-use crate::guest::{loaded, loaded_paths};
+use crate::loader::{loaded, loaded_paths};
 
 static LIBRARIES: &[&Library] =
     &[&crate::cuda::LIBRARY, &crate::cann::LIBRARY, &crate::cann::ACL, &crate::cann::DCMI, &crate::hip::LIBRARY];

@@ -5,7 +5,8 @@ use std::ffi::{c_int, c_ulong, c_void};
 use gpuslice_driver::argument::Argument;
 use gpuslice_driver::hip::kfd;
 
-use crate::guest::{KeptErrno, Next};
+use crate::guest::KeptErrno;
+use crate::loader::Next;
 use crate::process::Process;
 use crate::{cuda, hip};
 

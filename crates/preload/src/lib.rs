@@ -20,6 +20,7 @@ mod hip;
 mod ioctl;
 mod kube;
 mod link_map;
+mod loader;
 mod managed;
 mod pacer;
 mod placement;

@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use gpuslice_ledger::setting::{self, Setting};
 use gpuslice_ledger::{Error, Member, Slice, Uuid};
 
-use crate::guest::is_second_copy;
+use crate::loader::is_second_copy;
 use crate::{hami, kube, vnpu};
 
 static PLUGINS: &[Plugin] = &[kube::PLUGIN, hami::PLUGIN, hami::amd::PLUGIN, vnpu::PLUGIN];

@@ -76,41 +76,6 @@ hooks! {
     }
 }
 
-/// The public calls that select a device.
-pub mod acl {
-    use super::*;
-    use crate::hook::Library;
-
-    pub static LIBRARY: Library =
-        Library::new(&[c"libacl_rt.so", c"libascendcl.so"], |name| name.starts_with(b"aclrt"), &[&HOOKS]);
-
-    hooks! {
-        aclrtSetDevice(device: Ordinal) => { |_, native| select_publicly(native) }
-        aclrtCreateContext(context: Word, device: Ordinal) => { |_, native| select_publicly(native) }
-    }
-
-    fn select_publicly(native: impl Fn() -> Status) -> Status {
-        let Some(process) = enter() else { return native() };
-        let status = native();
-        if status != SUCCESS {
-            return status;
-        }
-        if !HAD_DEVICE.load(Relaxed) {
-            let breaks_limit = process.member.note_unseen_memory() | process.member.note_unseen_work();
-            if breaks_limit || process.cann.core_percent.is_some() {
-                stop(
-                    "a device was selected past the calls of CANN's runtime (as under RTLD_DEEPBIND), so the limits \
-                     cannot be enforced; load CANN in the ordinary way",
-                );
-            }
-        } else if let Some((device, percent)) = current(process).zip(process.cann.core_percent) {
-            // After the runtime's call, ACL has told the operators' compiler of all the card's cores.
-            device.cores.impose(device.ordinal, percent);
-        }
-        status
-    }
-}
-
 /// `None` for a number that no device can have.
 #[inline]
 fn numbered(process: &'static Process, ordinal: Ordinal) -> Option<&'static Device> {

@@ -1,5 +1,6 @@
 //! The Ascend adapter. All is metered at the calls of CANN's runtime, which its public ACL layer goes through.
 
+mod acl;
 mod allocation;
 mod cores;
 mod dcmi;
@@ -15,8 +16,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, OnceLock};
 
+pub use acl::LIBRARY as ACL;
 pub use dcmi::LIBRARY as DCMI;
-pub use devices::acl::LIBRARY as ACL;
 use gpuslice_driver::cann::Api;
 
 use crate::guest::stop;

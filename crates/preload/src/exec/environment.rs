@@ -11,7 +11,8 @@ use gpuslice_ledger::setting::{self, PRELOAD_FILE, PRELOAD_VARIABLE, preloaded};
 use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
-use crate::guest::{own_path, say};
+use crate::guest::say;
+use crate::loader::own_path;
 use crate::placement::PLACEMENT;
 
 pub type Strings = *const *const c_char;

@@ -8,7 +8,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use environment::{HERITAGE, Strings, entries};
 use gpuslice_driver::symbol;
 
-use crate::guest::{KeptErrno, Next, exit_unenforceable};
+use crate::guest::{KeptErrno, exit_unenforceable};
+use crate::loader::Next;
 
 unsafe extern "C" {
     static mut environ: Strings;
