@@ -186,7 +186,6 @@ fn create(options: &Options, name: Option<Name>, limits: Limits, enclosing: &[Sl
     Ok((Application { wish, needs }.admit(options.wait, make)?, machine))
 }
 
-/// Takes the first free name of `python-1`, `python-2` and so on.
 /// Inside a slice, the cards are as large as its quota. Not every vendor's monitor shows them so.
 fn cards_within(enclosing: &[Slice]) -> Outcome<Vec<Card>> {
     let mut cards = inventory::query()?;
@@ -197,6 +196,7 @@ fn cards_within(enclosing: &[Slice]) -> Outcome<Vec<Card>> {
     Ok(cards)
 }
 
+/// Takes the first free name of `python-1`, `python-2` and so on.
 fn create_unnamed(folder: &Folder, program: &str, terms: &Terms) -> Result<Slice, Error> {
     let stem: String = program.chars().filter(|c| c.is_alphanumeric() || "-_.".contains(*c)).take(16).collect();
     let mut number = 0;

@@ -1,4 +1,4 @@
-//! All that the command line has to know of a vendor.
+//! What differs between vendors, as data, and the names that users give their cards.
 
 use crate::device::Runtime;
 use crate::{Error, Monitor, Route, Uuid, cann, cuda, hip, simulated};

@@ -96,7 +96,7 @@ impl Folder {
     }
 
     /// Where the slice of a container goes by default. Its processes may change user, and must still meet there.
-    pub fn of_container() -> Option<Self> {
+    pub(crate) fn of_container() -> Option<Self> {
         const FIRST_PID_NAMESPACE: u64 = 0xEFFF_FFFC;
         let contained = fs::metadata("/proc/self/ns/pid").is_ok_and(|space| space.ino() != FIRST_PID_NAMESPACE);
         contained.then(Self::common)

@@ -45,7 +45,7 @@ impl Share {
     }
 
     /// The whole of which `part` is this share.
-    pub fn whole_for(self, part: u64) -> u64 {
+    pub(crate) fn whole_for(self, part: u64) -> u64 {
         part.saturating_mul(MILLION.into()) / u64::from(self.0.max(1))
     }
 

@@ -97,8 +97,8 @@ fn hide_other_cards(cards: &[Uuid]) {
     let asked = std::env::var(VISIBLE_DEVICES);
     let shown = visibility(&asked.as_ref().map_or_else(|_| cards.to_vec(), |asked| listed_cards(asked, cards)));
     if asked.as_ref() != Ok(&shown) {
-        // SAFETY: this is `setenv`, which the driver calls too. It is reached only after the program has changed this
-        // variable itself, and glibc never frees a value that another thread may be reading.
+        // SAFETY: glibc never frees a value that another thread may be reading, so replacing one is safe. Adding the
+        // variable, as in a privileged pod, can move the list under a reader, just as the driver's own `setenv` can.
         unsafe { std::env::set_var(VISIBLE_DEVICES, shown) };
     }
 }
