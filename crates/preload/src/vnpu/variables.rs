@@ -61,7 +61,7 @@ fn percent(name: &str, text: &str) -> Result<Option<f64>, Error> {
 
 /// The plugin writes a percentage here, and 0 where the pod asked for none.
 fn weight(name: &str, text: &str) -> Result<Option<f64>, Error> {
-    let weight = text.trim_end_matches(['%', ' ']).parse::<f64>().ok().filter(|weight| *weight >= 0.0);
+    let weight = text.trim_end_matches(['%', ' ']).parse::<f64>().ok().filter(|it| it.is_finite() && *it >= 0.0);
     let weight = weight.ok_or_else(|| Error::malformed(name, text, "is not a weight; write a number from 1 to 100"))?;
     Ok((weight > 0.0).then_some(weight.clamp(1.0, 100.0)))
 }

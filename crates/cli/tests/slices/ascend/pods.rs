@@ -206,9 +206,9 @@ fn bad_settings_stop_the_program_before_the_runtime_is_called() {
         site.machine.refusal(change(&mut in_pod(&site, shell, "a", variables)))
     };
     let settings = "COMPUTE_LIMIT=0 COMPUTE_LIMIT=101 COMPUTE_LIMIT= COMPUTE_LIMIT=0.5 MEMORY_LIMIT_MB=-1 \
-        MEMORY_LIMIT_MB= MEMORY_LIMIT_MB=17592186044416 MEM_QUOTA=lots PRIORITY=high FIXED_SHARE_RATIO=2 \
-        SCHED_POLICY=fair GLOBAL_SHM_PATH= LOCAL_SHM_PATH= LOCAL_SHM_PATH=DIR/link LOCAL_SHM_PATH=/proc/none/file \
-        GLOBAL_SHM_PATH=/proc/none/file,SCHED_POLICY=fixed";
+        MEMORY_LIMIT_MB= MEMORY_LIMIT_MB=17592186044416 MEM_QUOTA=lots PRIORITY=high PRIORITY=inf PRIORITY=nan \
+        FIXED_SHARE_RATIO=2 SCHED_POLICY=fair GLOBAL_SHM_PATH= LOCAL_SHM_PATH= LOCAL_SHM_PATH=DIR/link \
+        LOCAL_SHM_PATH=/proc/none/file GLOBAL_SHM_PATH=/proc/none/file,SCHED_POLICY=fixed";
     let mut lines: Vec<_> = settings.split(' ').map(|variables| refusal(variables, |it| it)).collect();
     lines.extend([
         refusal("", |it| it.env_remove("NPU_GLOBAL_SHM_PATH")),
@@ -226,6 +226,8 @@ fn bad_settings_stop_the_program_before_the_runtime_is_called() {
     78 gpuslice: NPU_MEMORY_LIMIT_MB "17592186044416" is too large; it counts MiB
     78 gpuslice: NPU_MEM_QUOTA "lots" is not a whole number of MiB; write it like 4096
     78 gpuslice: NPU_PRIORITY "high" is not a weight; write a number from 1 to 100
+    78 gpuslice: NPU_PRIORITY "inf" is not a weight; write a number from 1 to 100
+    78 gpuslice: NPU_PRIORITY "nan" is not a weight; write a number from 1 to 100
     78 gpuslice: NPU_FIXED_SHARE_RATIO "2" is neither on nor off; write 1 or 0
     78 gpuslice: NPU_SCHED_POLICY "fair" is no policy; write spatial, dynamic, fixed or overdraft
     78 gpuslice: NPU_GLOBAL_SHM_PATH "" names no file; give the path of one
