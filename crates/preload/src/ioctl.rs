@@ -34,19 +34,26 @@ impl Call<'_> {
     }
 }
 
+/// The first page and the last are never mapped, and hold null, a field of null, and -1. Telling any other bad address
+/// would take a system call.
+#[inline]
+fn is_near_null(pointer: *mut c_void) -> bool {
+    (pointer as isize).unsigned_abs() < 4096
+}
+
 /// On both architectures, a variadic pointer travels like a fixed one.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn ioctl(fd: c_int, request: c_ulong, pointer: *mut c_void) -> c_int {
     // SAFETY: this is libc's signature, and the arguments are the caller's.
     let native = || unsafe { NEXT.get::<unsafe extern "C" fn(c_int, c_ulong, ...) -> c_int>()(fd, request, pointer) };
-    let of_amd = kfd::decode(request).filter(|_| !pointer.is_null());
-    if of_amd.is_none() && !cuda::meter::hook::is_watched(request) {
+    let of_amd = kfd::decode(request);
+    if is_near_null(pointer) || of_amd.is_none() && !cuda::meter::hook::is_watched(request) {
         return native();
     }
     let mut call = Call { native: &native, result: 0, errno: KeptErrno::now() };
     match of_amd.and_then(|decoded| Some((decoded, Process::get()?))) {
         Some(((request, size), process)) => {
-            // SAFETY: the request states the size of its argument.
+            // SAFETY: the caller passes an argument of the size that the request states.
             hip::meter::handle(process, request, unsafe { Argument::new(pointer as u64, size) }, &mut call);
         }
         // SAFETY: these are the call's own arguments.

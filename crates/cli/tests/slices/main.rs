@@ -35,6 +35,7 @@ mod replay;
 mod replay_log;
 mod report;
 mod set;
+mod stray;
 mod support;
 mod top;
 mod turns;

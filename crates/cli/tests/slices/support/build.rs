@@ -37,6 +37,7 @@ const SOURCES: &[(&str, &str)] = &sources![
     "starter.c",
     "replay.c",
     "requests.c",
+    "stray.c",
     "portable.c",
     "portable_cuda.h",
     "cann.h"

@@ -18,12 +18,13 @@ pub fn is_watched(request: c_ulong) -> bool {
 /// The first three are the arguments of `call`.
 pub unsafe fn handle(fd: c_int, request: c_ulong, pointer: *mut c_void, call: &mut Call<'_>) {
     let mut send = || call.send();
-    if let Some((mut number, size)) = rm::decode(request).filter(|_| !pointer.is_null())
+    if let Some((mut number, size)) = rm::decode(request)
         && let Some(process) = Process::get()
     {
-        // SAFETY: the request states that its argument has this size, and is both read and written.
+        // SAFETY: the caller passes an argument of the size that the request states, to be read and written.
         let mut argument = unsafe { Argument::new(pointer as u64, size) };
-        if let Some(inner) = argument.read::<Transfer>().filter(|_| number == rm::TRANSFER)
+        if number == rm::TRANSFER
+            && let Some(inner) = argument.read::<Transfer>()
             // SAFETY: the wrapper states the same of the request inside it.
             && let Some(wrapped) = unsafe { Argument::if_readable(inner.argument, inner.size as usize) }
         {

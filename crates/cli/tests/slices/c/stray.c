@@ -1,0 +1,38 @@
+// Sends the kernel drivers requests that no runtime would. The argument says which, and the answers are printed.
+#include <errno.h>
+#include <fcntl.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define RM_FREE 0xC0104629
+#define RM_CONTROL 0xC020462A
+#define RM_ALLOC 0xC030462B
+#define RM_TRANSFER 0xC01046D3
+#define KFD_QUEUE 0xC0584B02
+#define KFD_ALLOC 0xC0284B16
+#define KFD_FREE 0x40084B17
+
+static int control;
+
+static int error_of(int fd, unsigned long request, void* argument) { return ioctl(fd, request, argument) ? errno : 0; }
+
+// The simulated driver would itself read the argument, so these go to a real one that knows no request.
+static void pointers(void) {
+  int other = open("/dev/null", O_RDONLY), answered = 0;
+  unsigned long requests[] = {RM_FREE, RM_CONTROL, RM_ALLOC, RM_TRANSFER, KFD_QUEUE, KFD_ALLOC, KFD_FREE};
+  void* arguments[] = {0, (void*)8, MAP_FAILED};
+  for (int at = 0; at < 7 * 3; at++) answered += error_of(other, requests[at / 3], arguments[at % 3]) == ENOTTY;
+  void* barred = mmap(0, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  printf("%d %d\n", answered, error_of(other, RM_CONTROL, barred) == ENOTTY);
+}
+
+int main(int count, char** arguments) {
+  control = open(getenv("GPUSLICE_SIM"), O_RDONLY);
+  if (!strcmp(arguments[1], "pointers")) pointers();
+}
