@@ -32,7 +32,35 @@ static void pointers(void) {
   printf("%d %d\n", answered, error_of(other, RM_CONTROL, barred) == ENOTTY);
 }
 
+enum { CLIENT = 0, DEVICE = 0x80, MEMORY = 0x40, CONTEXT = 0x9067 };
+struct object { uint32_t client, parent, handle, class; uint64_t *params, rights; uint32_t size, flags, status; };
+
+// The parameters serve for card 0, and for a MiB of memory.
+static struct object make(uint32_t client, uint32_t parent, uint32_t class) {
+  uint64_t params[9] = {[8] = 1 << 20};
+  struct object asked = {client, parent, 0x100 + class, class, params, 0, sizeof params};
+  ioctl(control, RM_ALLOC, &asked);
+  return asked;
+}
+
+static void orphans(void) {
+  uint32_t client = make(0, 0, CLIENT).handle;
+  printf("%u %u\n", make(client, 99, MEMORY).status, make(client, 99, CONTEXT).status);
+}
+
+// It never asks for the card's UUID, and simulated cards are not in /proc.
+static int on_device(uint32_t class, int in_child) {
+  uint32_t client = make(0, 0, CLIENT).handle, device = make(client, client, DEVICE).handle;
+  int status;
+  if (in_child && fork()) return wait(&status), WEXITSTATUS(status);
+  return make(client, device, class).status;
+}
+
 int main(int count, char** arguments) {
   control = open(getenv("GPUSLICE_SIM"), O_RDONLY);
   if (!strcmp(arguments[1], "pointers")) pointers();
+  if (!strcmp(arguments[1], "orphans")) orphans();
+  if (!strcmp(arguments[1], "nameless")) return on_device(MEMORY, 0);
+  if (!strcmp(arguments[1], "inherited-memory")) return on_device(MEMORY, 1);
+  if (!strcmp(arguments[1], "inherited-context")) return on_device(CONTEXT, 1);
 }

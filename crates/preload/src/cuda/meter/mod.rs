@@ -96,11 +96,13 @@ impl Request<'_> {
         }
     }
 
-    /// Charges `bytes` on the card of `parent`. With no quota, a card that cannot be told goes uncharged.
+    /// Charges `bytes` on the card of `parent`. `None` where no card can be told.
     fn reserve(&self, parent: Id, bytes: u64) -> Result<Option<Charge>, Refusal> {
         let (member, meter) = (&self.process.member, self.meter());
         let Some(card) = self.card_of(parent) else {
-            if member.note_unseen_memory() {
+            // A parent that is on no known device is most likely no object at all, which the driver will say.
+            let is_on_device = lock(&meter.objects).device_of(parent).is_some();
+            if is_on_device && member.note_unseen_memory() {
                 stop("the card of a memory request cannot be told, so the quota cannot be enforced; mount /proc");
             }
             return Ok(None);
@@ -111,15 +113,26 @@ impl Request<'_> {
         })
     }
 
+    /// The driver has given memory that [`Self::reserve`] found no card for.
+    #[cold]
+    fn uncharged(&self) -> Role {
+        if self.process.member.note_unseen_memory() {
+            stop(
+                "memory was taken on a device that the meter did not see being opened (as before a fork), so the \
+                 quota cannot be enforced; open the card in the process that uses it",
+            );
+        }
+        Role::Other
+    }
+
     /// Reserves before the request and settles after it, when `taken` gives the real size. `None` if it failed.
     fn take_memory(&mut self, parent: Id, bytes: u64, status_at: usize, taken: impl Fn(&Self) -> u64) -> Option<Role> {
         let reserved = self.reserve(parent, bytes.checked_next_multiple_of(PAGE).unwrap_or(u64::MAX));
         let charge = self.send_if_granted(reserved, status_at)?;
         self.meter().seen_memory.store(true, Relaxed);
-        Some(charge.map_or(Role::Other, |mut charge| {
-            charge.confirm(taken(self));
-            Role::Memory(Arc::new(Allocation::own(charge)))
-        }))
+        let Some(mut charge) = charge else { return Some(self.uncharged()) };
+        charge.confirm(taken(self));
+        Some(Role::Memory(Arc::new(Allocation::own(charge))))
     }
 
     fn send_if_granted<T>(&mut self, granted: Result<T, Refusal>, status_at: usize) -> Option<T> {
@@ -131,10 +144,13 @@ impl Request<'_> {
         let process = self.process;
         super::contexts::check_hooked(process);
         let reserved = self.reserve(parent, CONTEXT_OVERHEAD).and_then(|overhead| {
-            let Some((overhead, card)) = overhead.zip(self.card_of(parent)) else { return Ok(Role::Other) };
-            Ok(Role::Context { _overhead: overhead, _managed: process.managed.enter_card(&process.member, card)? })
+            let Some((overhead, card)) = overhead.zip(self.card_of(parent)) else { return Ok(None) };
+            Ok(Some(Role::Context {
+                _overhead: overhead,
+                _managed: process.managed.enter_card(&process.member, card)?,
+            }))
         });
-        self.send_if_granted(reserved, status_at)
+        Some(self.send_if_granted(reserved, status_at)?.unwrap_or_else(|| self.uncharged()))
     }
 
     fn alloc(&mut self, status_at: usize) {
