@@ -35,3 +35,15 @@ fn memory_on_a_card_that_cannot_be_told_stops_the_program_with_the_cause() {
         assert!(refusal.starts_with("78 ") && refusal.ends_with(remedy), "{requests}: {refusal}");
     }
 }
+
+#[test]
+fn made_up_amd_cards_leave_room_for_a_real_one() {
+    assert_eq!(stdout(&mut stray(&Machine::of("hip"), "made-up-cards")), "40 0\n");
+}
+
+/// The simulated kernel driver answers AMD's requests on any machine, but lists the cards only on an AMD one.
+#[test]
+fn memory_on_an_amd_card_that_is_not_listed_stops_the_program() {
+    let machine = Machine::simulated();
+    insta::assert_snapshot!(machine.refusal(&mut stray(&machine, "made-up-cards")), @"78 gpuslice: memory was taken on the card 1000003, which /sys does not list, so the quota cannot be enforced; mount /sys");
+}

@@ -77,6 +77,11 @@ fn meet(process: &'static Process, gpu_id: u32) -> Uuid {
     card
 }
 
+/// Whether the kernel driver lists the card. An id that it does not must not take one of the slice's few entries.
+pub fn is_listed(process: &'static Process, gpu_id: u32) -> bool {
+    nodes(process).iter().any(|node| node.gpu_id == gpu_id)
+}
+
 pub fn room(process: &'static Process, gpu_id: u32) -> Option<Room> {
     let _errno = KeptErrno::now();
     process.member.room(meet(process, gpu_id))

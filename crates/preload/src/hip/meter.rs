@@ -71,6 +71,15 @@ fn alloc(process: &'static Process, asked: Alloc, argument: Argument, call: &mut
         call.send();
         return;
     }
+    if !cards::is_listed(process, asked.gpu_id) {
+        if call.send() && member.note_unseen_memory() {
+            stop(format_args!(
+                "memory was taken on the card {}, which /sys does not list, so the quota cannot be enforced; mount /sys",
+                asked.gpu_id
+            ));
+        }
+        return;
+    }
     let bytes = asked.size.checked_next_multiple_of(kfd::PAGE).unwrap_or(u64::MAX);
     let reserved = cards::use_card(process, asked.gpu_id).and_then(|card| {
         Charge::reserve(member, card, bytes).inspect_err(|_| {
@@ -114,7 +123,7 @@ fn create_queue(process: &'static Process, asked: Queue, call: &mut Call<'_>) {
              with a memory quota only",
         );
     }
-    if cards::use_card(process, asked.gpu_id).is_err() {
+    if cards::is_listed(process, asked.gpu_id) && cards::use_card(process, asked.gpu_id).is_err() {
         call.refuse(libc::ENOMEM);
     } else {
         call.send();

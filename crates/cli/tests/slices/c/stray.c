@@ -56,10 +56,26 @@ static int on_device(uint32_t class, int in_child) {
   return make(client, device, class).status;
 }
 
+static int take_on_amd(uint32_t card) {
+  uint32_t asked[10] = {[2] = 1 << 20, [8] = card, [9] = 1};
+  return error_of(control, KFD_ALLOC, asked);
+}
+
+// More cards than a slice can have, and then the first simulated one.
+static void made_up_cards(void) {
+  int refused = 0;
+  for (uint32_t card = 1; card <= 20; card++) {
+    uint32_t queue[22] = {[9] = card};
+    refused += (take_on_amd(card) == EINVAL) + (error_of(control, KFD_QUEUE, queue) == EINVAL);
+  }
+  printf("%d %d\n", refused, take_on_amd(1000003));
+}
+
 int main(int count, char** arguments) {
   control = open(getenv("GPUSLICE_SIM"), O_RDONLY);
   if (!strcmp(arguments[1], "pointers")) pointers();
   if (!strcmp(arguments[1], "orphans")) orphans();
+  if (!strcmp(arguments[1], "made-up-cards")) made_up_cards();
   if (!strcmp(arguments[1], "nameless")) return on_device(MEMORY, 0);
   if (!strcmp(arguments[1], "inherited-memory")) return on_device(MEMORY, 1);
   if (!strcmp(arguments[1], "inherited-context")) return on_device(CONTEXT, 1);
