@@ -70,9 +70,7 @@ pub fn set(options: &Options) -> Outcome {
     options.priority.inspect(|&priority| flags.set(Flags::HIGH_PRIORITY, priority == Priority::High));
     let state = Snapshot::take(slice.path(), &[])?.ok_or_else(|| Error::NoSuchSlice(slice.name()))?;
 
-    let bytes = |limits: Limits, total| limits.memory.map_or(u64::MAX, |quota| quota.bytes(total));
-    let mut totals = state.cards.iter().map(|card| card.memory_total).chain(state.cards.is_empty().then_some(0));
-    let more_memory = totals.any(|total| bytes(new, total) > bytes(old, total));
+    let more_memory = raises_quota(old, new, &state);
     let more_time = new.compute.unwrap_or(Share::WHOLE) > old.compute.unwrap_or(Share::WHOLE);
     if more_memory || more_time || !slice.flags().contains(flags) {
         check_may_raise(&chain)?;
@@ -92,6 +90,14 @@ pub fn set(options: &Options) -> Outcome {
     slice.ask_for(None, 0);
     [Flags::BURST, Flags::HIGH_PRIORITY].into_iter().for_each(|flag| slice.set_flags(flag, flags.contains(flag)));
     Ok(())
+}
+
+/// On any of the slice's cards. One whose size is not known yet may have any.
+fn raises_quota(old: Limits, new: Limits, slice: &Snapshot) -> bool {
+    let bytes = |limits: Limits, total| limits.memory.map_or(u64::MAX, |quota| quota.bytes(total));
+    let is_raised = |total| bytes(new, total) > bytes(old, total);
+    let mut totals = slice.cards.iter().map(|card| card.memory_total).chain(slice.cards.is_empty().then_some(0));
+    totals.any(|total| is_raised(total) || total == 0 && is_raised(u64::MAX))
 }
 
 /// From inside a slice, only those within it can be raised, since its own limits cover them.
@@ -123,6 +129,12 @@ fn check_metered(slice: &Slice, old: Limits, new: Limits) -> Outcome {
 
 /// `guard` is the nearest slice around this one that has a quota.
 fn check_quota(quota: Quota, slice: &Snapshot, guard: Option<&Slice>) -> Outcome {
+    if let (Quota::OfCard(share), Some(card)) = (quota, slice.cards.iter().find(|card| card.memory_total == 0)) {
+        return Err(Failure::unenforceable(format!(
+            "the slice does not know the size of {}, so {share} of it cannot be told; give a size, like 8GiB",
+            label(card.uuid)
+        )));
+    }
     let around = guard.map(|outer| Snapshot::take(outer.path(), &[])).transpose()?.flatten();
     for card in slice.cards.iter().filter(|card| card.memory_total > 0) {
         let outer = around.iter().flat_map(|outer| &outer.cards).find(|it| it.uuid == card.uuid);

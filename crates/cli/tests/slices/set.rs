@@ -128,3 +128,15 @@ fn a_raise_that_is_being_decided_keeps_others_from_the_same_room() {
     slice.ask_for("12GiB".parse().ok(), 1);
     stdout(&mut machine.run("--device 0 --memory 5GiB", "true"));
 }
+
+/// On Ascend, a slice that is made from variables asks for a card's size only if its quota is a percentage.
+#[test]
+fn a_percentage_of_a_card_of_unknown_size_is_refused() {
+    let machine = Machine::of("cann");
+    let variables = [("GPUSLICE_NAME", "a"), ("GPUSLICE_MEMORY", "1GiB")];
+    let mut tenant = Tenant::open(&mut machine.preloaded(build::portable("cann"), &variables));
+    let mut from_inside = machine.preloaded(build::gpuslice(), &variables);
+    assert_snapshot!(machine.refusal(from_inside.args(["set", "a", "--memory", "100%"])), @r#"78 gpuslice: a program in the slice "a" cannot raise the limits of "a"; do it from outside"#);
+    assert_snapshot!(machine.refusal(&mut machine.gpuslice("set a --memory 50%")), @"78 gpuslice: the slice does not know the size of NPU-1000003, so 50% of it cannot be told; give a size, like 8GiB");
+    assert_eq!([tenant.status("take plain 600"), tenant.status("take plain 600")], [0, OUT_OF_MEMORY]);
+}
