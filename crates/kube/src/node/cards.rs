@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::cdi::{Access, VendorSpecs};
 
 /// A driver whose card has failed may never answer.
-const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Asks the driver. Each card that does not answer, or the driver itself, gives a line that says why.
 pub type Survey = fn() -> Vec<Result<Card, String>>;
@@ -74,8 +74,8 @@ fn offer(card: &Card, specs: &VendorSpecs, sizes: &mut Sizes) -> Result<Offer, S
     Ok(Offer { card: card.uuid, model: card.name.clone(), bytes, access: specs.access(card.uuid).map_err(withheld)? })
 }
 
-/// Returns after the first look.
-pub fn watch(survey: Survey, folders: Vec<PathBuf>, interval: Duration) -> watch::Receiver<Cards> {
+/// Returns after the first look. While a look takes longer than `patience`, no card is offered.
+pub fn watch(survey: Survey, folders: Vec<PathBuf>, interval: Duration, patience: Duration) -> watch::Receiver<Cards> {
     let (report, reports) = mpsc::channel();
     thread::spawn(move || {
         let mut sizes = Sizes::new();
@@ -83,9 +83,9 @@ pub fn watch(survey: Survey, folders: Vec<PathBuf>, interval: Duration) -> watch
             thread::sleep(interval);
         }
     });
-    let next = move || match reports.recv_timeout(interval + PATIENCE) {
+    let next = move || match reports.recv_timeout(interval + patience) {
         Err(mpsc::RecvTimeoutError::Timeout) => {
-            let fault = format!("no card is offered: the driver has not answered for {} s", PATIENCE.as_secs());
+            let fault = format!("no card is offered: the driver has not answered for {} s", patience.as_secs());
             Some(Cards { offers: Vec::new(), faults: vec![fault] })
         }
         report => report.ok(),
@@ -97,4 +97,47 @@ pub fn watch(survey: Survey, folders: Vec<PathBuf>, interval: Duration) -> watch
         }
     });
     receiver
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+    use std::time::Instant;
+
+    use gpuslice_driver::Memory;
+    use gpuslice_driver::simulated::{CARD_BYTES, card_uuid};
+
+    use super::*;
+
+    /// The driver hangs while the test has this.
+    static DRIVER: Mutex<()> = Mutex::new(());
+
+    fn survey() -> Vec<Result<Card, String>> {
+        drop(DRIVER.lock());
+        let memory = Memory { total: CARD_BYTES, free: CARD_BYTES };
+        vec![Ok(Card { uuid: card_uuid(0), name: "card".into(), memory, used: 0 })]
+    }
+
+    #[test]
+    fn no_card_is_offered_while_the_driver_hangs() {
+        let specs = tempfile::tempdir().unwrap();
+        crate::describe_simulated(specs.path(), vec![(card_uuid(0), Vec::new())], &[]).unwrap();
+        let cards = watch(survey, vec![specs.path().into()], Duration::from_millis(10), Duration::from_secs(1));
+        let faults_at = |offers: usize| {
+            let start = Instant::now();
+            loop {
+                let now = cards.borrow().clone();
+                if now.offers.len() == offers {
+                    return now.faults;
+                }
+                assert!(start.elapsed() < Duration::from_secs(30), "there never were {offers} offers");
+                thread::sleep(Duration::from_millis(10));
+            }
+        };
+        assert!(faults_at(1).is_empty());
+        let hang = DRIVER.lock();
+        assert_eq!(faults_at(0), ["no card is offered: the driver has not answered for 1 s"]);
+        drop(hang);
+        assert!(faults_at(1).is_empty());
+    }
 }

@@ -41,7 +41,8 @@ impl Node {
     /// Takes up the leases of an earlier agent, and starts to watch the cards.
     pub fn open(settings: Settings, survey: Survey) -> Result<Self> {
         let store = Mutex::new(Store::open(&settings)?);
-        Ok(Self { cards: cards::watch(survey, settings.cdi.clone(), settings.interval), store, settings })
+        let cards = cards::watch(survey, settings.cdi.clone(), settings.interval, cards::PATIENCE);
+        Ok(Self { cards, store, settings })
     }
 
     pub(crate) fn store(&self) -> MutexGuard<'_, Store> {

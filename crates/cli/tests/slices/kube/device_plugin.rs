@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::Value;
+
 use super::support::grpc::Message;
 use super::support::kubelet::Kubelet;
 use super::support::node::Node;
@@ -64,6 +66,25 @@ fn an_init_container_which_kubelet_does_not_list_keeps_its_slice() {
     plugin.allocate(&ids[..1]).unwrap();
     kubelet.set_pods(&[]);
     assert_eq!(node.leftovers(), [1; 3]);
+}
+
+#[test]
+fn a_slice_that_kubelet_has_never_listed_is_removed_after_a_day() {
+    let node = Node::of("cuda");
+    let (mut agent, kubelet, mut plugin) = node.start_plugin("--simulate cuda");
+    let ids = plugin.healthy_ids();
+    plugin.allocate(&ids[..1]).unwrap();
+    let path = fs::read_dir(node.leases()).unwrap().next().unwrap().unwrap().path().join("lease.json");
+    for (more_hours, left) in [(23, 1), (2, 0)] {
+        drop(agent);
+        let mut record: Value = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        let since = &mut record["lease"]["origin"]["plugin"]["since"];
+        *since = (since.as_u64().unwrap() - more_hours * 3600).into();
+        fs::write(&path, record.to_string()).unwrap();
+        agent = node.start(&mut node.command("device-plugin --simulate cuda"));
+        kubelet.set_pods(&[]);
+        assert_eq!(node.leftovers(), [left; 3]);
+    }
 }
 
 #[test]

@@ -128,6 +128,21 @@ fn amounts_that_were_meant_otherwise_are_refused() {
 }
 
 #[test]
+fn admin_access_is_refused() {
+    let Some(cluster) = Cluster::join("admin") else { return };
+    let (_agent, mut driver) = cluster.start();
+    cluster.kubectl(&format!("label namespace {} resource.kubernetes.io/admin-access=true", cluster.name), "");
+    let mut asked = request("gpu", json!({ "memory": "1Gi" }));
+    asked["exactly"]["adminAccess"] = true.into();
+    cluster.submit(&[("pod", json!([asked]))]);
+    assert_eq!(
+        driver.prepare(&cluster.scheduled("pod")).unwrap_err(),
+        r#"the request "gpu" is for admin access, which has no limits to enforce; ask for memory instead"#
+    );
+    assert_eq!(cluster.node.leftovers(), [0; 3]);
+}
+
+#[test]
 fn a_card_that_was_allocated_twice_is_prepared_once() {
     let Some(cluster) = Cluster::join("twice") else { return };
     let (_agent, mut driver) = cluster.start();
