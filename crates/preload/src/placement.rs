@@ -9,7 +9,7 @@ use std::sync::LazyLock;
 use gpuslice_ledger::setting::{self, Setting};
 use gpuslice_ledger::{Error, Member, Slice, Uuid};
 
-use crate::guest::is_second_copy;
+use crate::loader::is_second_copy;
 use crate::{hami, kube, vnpu};
 
 static PLUGINS: &[Plugin] = &[kube::PLUGIN, hami::PLUGIN, hami::amd::PLUGIN, vnpu::PLUGIN];
@@ -84,9 +84,9 @@ impl Placement {
 
     pub fn enter(&self) -> Result<(Member, Option<Box<dyn Pod>>), Error> {
         if let [one, other, ..] = &self.pods[..] {
-            let problem = "is from another device plugin; unset the variables of one of the two".into();
+            let problem = "is from another device plugin; unset the variables of one of the two";
             let what = format!("beside {}, the variable", one.names()[0]);
-            return Err(Error::Malformed { what, text: other.names()[0].into(), problem });
+            return Err(Error::malformed(what, other.names()[0], problem));
         }
         let mut chain = self.own.as_ref().map(|own| own.enter()?.with_ancestors()).transpose()?.unwrap_or_default();
         let (pod, slice) = self.pods.first().map(|pod| pod.enter()).transpose()?.unzip();

@@ -44,7 +44,7 @@ calls! {
     hipIpcGetMemHandle(handle: Out<IpcHandle>, pointer: u64) => |_| cuda!(memory::cuIpcGetMemHandle(handle, pointer));
     hipHostUnregister(start: u64) => |_| cuda!(memory::cuMemHostUnregister(start));
 
-    hipMemPoolCreate(pool: Out<Handle>, properties: In<cuda::AllocationProperties>) => |_| {
+    hipMemPoolCreate(pool: Out<Handle>, properties: In<AllocationProperties>) => |_| {
         cuda!(memory::cuMemPoolCreate(pool, properties))
     };
     hipMemPoolSetAttribute(pool: Handle, attribute: i32, value: In<u64>) => |_| {
@@ -56,7 +56,7 @@ calls! {
     hipMemPoolDestroy hipMemRelease(handle: Handle) => |_| ask(|call| call.remove(handle));
 
     hipMemGetAllocationGranularity(bytes: Out<u64>) => |_| bytes.set(PAGE);
-    hipMemCreate(page: Out<Handle>, bytes: u64, properties: In<cuda::AllocationProperties>, flags: u64) => |_| {
+    hipMemCreate(page: Out<Handle>, bytes: u64, properties: In<AllocationProperties>, flags: u64) => |_| {
         cuda!(memory::cuMemCreate(page, bytes, properties, flags))
     };
     hipMemAddressReserve(start: Out<u64>, bytes: u64) => |_| cuda!(mappings::cuMemAddressReserve(start, bytes, 0, 0, 0));
