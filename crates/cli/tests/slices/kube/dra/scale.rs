@@ -107,11 +107,11 @@ fn no_card_of_eight_is_overbooked_while_500_claims_come_and_go() {
 
     let mut times: Vec<_> = times.into_values().collect();
     times.sort();
-    let [median, p99, slowest] = [CLAIMS / 2, CLAIMS * 99 / 100, CLAIMS - 1].map(|at| times[at]);
+    let [median, p99, slowest] = [CLAIMS / 2, CLAIMS * 99 / 100, CLAIMS - 1].map(|at| times[at].as_secs_f64() * 1e3);
     let status = fs::read_to_string(format!("/proc/{}/status", agent.pid())).unwrap();
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim();
-    println!(
-        "prepare: median {median:.1?}, 99th percentile {p99:.1?}, slowest {slowest:.1?}; the agent's peak: {peak}"
-    );
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+    let peak = peak.trim_end_matches("kB").trim().parse::<f64>().unwrap() / 1024.0;
+    println!("\n| ms to prepare a claim: median | 99th percentile | slowest | the agent's MiB |\n|---|---|---|---|");
+    println!("| {median:.1} | {p99:.1} | {slowest:.1} | {peak:.1} |\n");
     println!("{most} claims at once; {} that the scheduler had no room for were refused at first", refused.len());
 }
