@@ -18,7 +18,6 @@ pub(super) struct Job {
     /// While it waits for streams. It is planned only then, since their work may change its files' sizes.
     waiting: Mutex<Option<Vec<Result<Placed<File>>>>>,
     plan: OnceLock<Plan>,
-    threads: AtomicUsize,
     next: AtomicUsize,
     is_cancelled: AtomicBool,
     /// The one that submitted it, if its batch can outlive a call.
@@ -63,7 +62,6 @@ impl Job {
         let parcels = &self.plan.get_or_init(|| plan).parcels;
         self.advanced.notify_all();
         let threads = parcels.get(0).map_or(0, |first| self.threads_for(first).min(parcels.len()));
-        self.threads.store(threads, Relaxed);
         let called =
             Some(threads.saturating_sub(helps.into())).filter(|&count| count > 0).map(|it| crew::call(self, it));
         match called {
@@ -79,11 +77,6 @@ impl Job {
 
     pub fn bytes(&self) -> usize {
         self.plan().bytes
-    }
-
-    /// How many it has asked for.
-    pub fn threads(&self) -> usize {
-        self.threads.load(Relaxed)
     }
 
     fn threads_for(&self, first: Parcel<'_>) -> usize {

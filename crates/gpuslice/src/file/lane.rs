@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::{Arc, LazyLock};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Condvar, Mutex};
 
 use super::ring::Ring;
 use crate::memory::{Buffer, HugePinned};
@@ -19,31 +19,21 @@ const MOST: usize = super::crew::MOST + 4;
 
 /// One thread fills a slot while the card copies the other.
 pub struct Lane {
-    slots: Slots,
+    memory: Buffer<'static>,
     pub streams: [Stream; 2],
+    /// Whether a kernel finds the slots at the host's addresses.
+    pub is_mapped: bool,
     pub ring: LazyLock<Option<Ring>>,
 }
 
-/// A lane's part of a block.
-#[derive(Clone)]
-struct Slots {
-    block: Arc<Buffer<'static>>,
-    offset: usize,
-    is_mapped: bool,
-}
-
+#[derive(Default)]
 struct Stock {
     idle: Vec<Lane>,
-    /// Those that no lane has yet.
-    spare: Vec<Slots>,
-    /// The card of each lane whose slots exist.
+    /// The card of each lane that exists.
     made: Vec<Card>,
-    /// The cards for which a thread is pinning more.
-    pinning: Vec<Card>,
 }
 
-static STOCK: Mutex<Stock> =
-    Mutex::new(Stock { idle: Vec::new(), spare: Vec::new(), made: Vec::new(), pinning: Vec::new() });
+static STOCK: Mutex<Stock> = Mutex::new(Stock { idle: Vec::new(), made: Vec::new() });
 static RETURNED: Condvar = Condvar::new();
 
 /// Goes back to the stock when dropped.
@@ -53,64 +43,43 @@ pub fn pinned(card: Card, bytes: usize) -> Result<Buffer<'static>> {
     Buffer::new(Arc::new(HugePinned::new(card)), bytes, StreamRef::DEFAULT)
 }
 
-impl Slots {
-    /// In one block, since the driver pins one block at a time, and takes far longer for each than for its bytes.
-    fn several(card: Card, count: usize) -> Result<impl Iterator<Item = Self>> {
-        let block = Arc::new(pinned(card, count * 2 * STRIDE)?);
-        let view = DeviceView::new(block.address(), block.len(), card);
-        let is_mapped = view.is_ok_and(|it| it.address() == block.address());
-        Ok((0..count).map(move |at| Self { block: block.clone(), offset: at * 2 * STRIDE, is_mapped }))
-    }
-}
-
 impl Lane {
-    /// For one of a job's `threads`. Waits if the card has all its lanes, and none is idle.
-    pub fn lease(card: Card, threads: usize) -> Result<Lease> {
+    /// Waits if the card has all its lanes, and none is idle.
+    pub fn lease(card: Card) -> Result<Lease> {
         let mut stock = STOCK.lock();
         loop {
             // The last to return is the likeliest to be in a cache.
             if let Some(at) = stock.idle.iter().rposition(|lane| lane.card() == card) {
                 return Ok(Lease(Some(stock.idle.remove(at))));
             }
-            if let Some(at) = stock.spare.iter().position(|slots| slots.block.card() == card) {
-                let slots = stock.spare.swap_remove(at);
-                let lane = MutexGuard::unlocked(&mut stock, || Self::new(slots.clone()));
-                return lane.map(|lane| Lease(Some(lane))).inspect_err(|_| {
-                    stock.spare.push(slots);
-                    RETURNED.notify_all();
-                });
+            if stock.made.iter().filter(|&&other| other == card).count() < MOST {
+                break;
             }
-            let made = stock.made.iter().filter(|&&other| other == card).count();
-            if made == MOST || stock.pinning.contains(&card) {
-                RETURNED.wait(&mut stock);
-                continue;
-            }
-            let count = threads.saturating_sub(made).clamp(1, MOST - made);
-            stock.pinning.push(card);
-            let fresh = MutexGuard::unlocked(&mut stock, || Slots::several(card, count));
-            stock.pinning.retain(|&other| other != card);
-            RETURNED.notify_all();
-            stock.spare.extend(fresh?);
-            stock.made.extend(std::iter::repeat_n(card, count));
+            RETURNED.wait(&mut stock);
         }
+        stock.made.push(card);
+        drop(stock);
+        Self::new(card).map(|lane| Lease(Some(lane))).inspect_err(|_| {
+            let made = &mut STOCK.lock().made;
+            made.iter().position(|&other| other == card).map(|at| made.swap_remove(at));
+            RETURNED.notify_all();
+        })
     }
 
-    fn new(slots: Slots) -> Result<Self> {
-        let card = slots.block.card();
-        Ok(Self { slots, streams: [Stream::new(card)?, Stream::new(card)?], ring: LazyLock::new(Ring::new) })
+    fn new(card: Card) -> Result<Self> {
+        let streams = [Stream::new(card)?, Stream::new(card)?];
+        let memory = pinned(card, 2 * STRIDE)?;
+        let is_mapped =
+            DeviceView::new(memory.address(), memory.len(), card).is_ok_and(|it| it.address() == memory.address());
+        Ok(Self { memory, streams, is_mapped, ring: LazyLock::new(Ring::new) })
     }
 
-    fn card(&self) -> Card {
-        self.slots.block.card()
-    }
-
-    /// Whether a kernel finds the slots at the host's addresses.
-    pub fn is_mapped(&self) -> bool {
-        self.slots.is_mapped
+    pub fn card(&self) -> Card {
+        self.memory.card()
     }
 
     pub fn slot(&self, which: usize) -> Address {
-        self.slots.block.address() + (self.slots.offset + which * STRIDE) as u64
+        self.memory.address() + (which * STRIDE) as u64
     }
 }
 

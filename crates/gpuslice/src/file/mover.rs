@@ -36,9 +36,7 @@ pub fn work_on(job: &Job) {
             continue;
         };
         let worked = runtime::in_background(|| {
-            card.beside_captures(|device| {
-                Ok(Mover { job, device, lane: Lane::lease(card, job.threads())? }.run(card, parcel))
-            })
+            card.beside_captures(|device| Ok(Mover { job, device, lane: Lane::lease(card)? }.run(card, parcel)))
         });
         next = worked.flatten().unwrap_or_else(|error| {
             job.settle(parcel, Err(&error));
@@ -200,7 +198,7 @@ impl<'a> Mover<'a> {
         if self.job.bytes() >= WORTH_LOADING && !is_asked.swap(true, Relaxed) {
             is_loaded.get_or_init(|| self.device.load_copy_kernels());
         }
-        self.job.bytes() >= WORTH_A_KERNEL && self.lane.is_mapped() && is_loaded.get() == Some(&true)
+        self.job.bytes() >= WORTH_A_KERNEL && self.lane.is_mapped && is_loaded.get() == Some(&true)
     }
 
     /// Tells whether the runtime has moved all of the parcel itself. If not, another route does it again.
