@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::mem::take;
 use std::path::PathBuf;
 
+use gpuslice::file::Cores;
 use gpuslice::file::safetensors::{self, Saved};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList, PyString};
@@ -13,8 +14,8 @@ use crate::arrays::{Array, Arrays};
 use crate::calls::{exception, without_gil};
 use crate::files::Future;
 
-/// One group is read while the next is allocated.
-const GROUP_BYTES: usize = 512 << 20;
+/// One group is read while the next is allocated. They double in size, so that reading starts early.
+const GROUP_BYTES: [usize; 2] = [32 << 20, 512 << 20];
 const GROUP_TENSORS: usize = 512;
 
 #[pyclass(module = "gpuslice._native", frozen)]
@@ -48,7 +49,7 @@ impl Checkpoint {
         array.check_writable()?;
         let requests = self.0.tensor(name).and_then(|it| it.requests(array.span(), &ranges)).map_err(exception)?;
         // SAFETY: that is the span of this array.
-        unsafe { Future::submit(py, requests, vec![array], true) }
+        unsafe { Future::submit(py, requests, vec![array], true, Cores::All) }
     }
 
     /// Makes an array for each tensor, and starts to fill it. The futures are added to `started` as they come.
@@ -64,6 +65,7 @@ impl Checkpoint {
     ) -> PyResult<Bound<'py, PyDict>> {
         let (py, mut reader, mut models, mut card) = (empty.py(), Arrays::default(), BTreeMap::new(), None);
         let (made, mut requests, mut arrays, mut bytes) = (PyDict::new(py), Vec::new(), Vec::new(), 0);
+        let mut group_bytes = GROUP_BYTES[0];
         for (at, name) in names.iter().enumerate() {
             let tensor = self.0.tensor(name.to_str()?).map_err(exception)?;
             let (object, array) = match models.entry((tensor.dtype, &tensor.shape)) {
@@ -86,10 +88,13 @@ impl Checkpoint {
             requests.push(tensor.request(card.map_or(array.span(), |card| array.span().on(card))));
             arrays.push(array);
             bytes += tensor.bytes;
-            if bytes >= GROUP_BYTES || arrays.len() == GROUP_TENSORS || at + 1 == names.len() {
+            let is_full = arrays.len() == GROUP_TENSORS;
+            if is_full || bytes >= group_bytes || at + 1 == names.len() {
+                // Tensors so small take longer to allocate than to read.
+                let cores = if is_full { Cores::Half } else { Cores::All };
                 // SAFETY: those are the spans of these arrays.
-                started.append(unsafe { Future::submit(py, take(&mut requests), take(&mut arrays), true) }?)?;
-                bytes = 0;
+                started.append(unsafe { Future::submit(py, take(&mut requests), take(&mut arrays), true, cores) }?)?;
+                (bytes, group_bytes) = (0, (2 * group_bytes).min(GROUP_BYTES[1]));
                 py.check_signals()?;
             }
         }

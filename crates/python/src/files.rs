@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError, RwLock};
 use std::time::Duration;
 
-use gpuslice::file::{self, Batch, Direction, Part, Request, Timing};
+use gpuslice::file::{self, Batch, Cores, Direction, Part, Request, Timing};
 use gpuslice::{Error, Event, Result};
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
@@ -90,7 +90,7 @@ impl File {
         let (array, part) = resolve(&mut Arrays::default(), direction, arguments)?;
         let request = file.request(direction, array.span(), part);
         // SAFETY: the future keeps the array.
-        unsafe { Future::submit(py, vec![request], vec![array], false) }
+        unsafe { Future::submit(py, vec![request], vec![array], false, Cores::All) }
     }
 
     fn on(&self, direction: Direction, stream: AnyStream, arguments: Arguments<'_>) -> PyResult<Future> {
@@ -240,10 +240,11 @@ impl Future {
         requests: Vec<Request<'_>>,
         arrays: Vec<Array>,
         is_exact: bool,
+        cores: Cores,
     ) -> PyResult<Self> {
         let sizes = requests.iter().filter(|_| is_exact).map(|it| (it.file.clone(), it.part.size)).collect();
         // SAFETY: the arrays are kept until the batch is dropped.
-        let batch = without_gil(py, || Ok(unsafe { file::submit(requests) }))?;
+        let batch = without_gil(py, || Ok(unsafe { file::submit_with(requests, cores) }))?;
         Ok(Self { progress: Held::new(Progress::InCrew(batch, sizes)), _arrays: arrays })
     }
 }

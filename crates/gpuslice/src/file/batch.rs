@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::job::Job;
 use super::plan::Placed;
 use super::span::Located;
-use super::{File, Request, Span, crew};
+use super::{Cores, File, Request, Span, crew};
 use crate::{Card, Event, Result, StreamRef};
 
 /// Requests that run side by side, in no order. Dropping it waits for them.
@@ -56,6 +56,13 @@ pub unsafe fn perform_all<'a>(requests: impl IntoIterator<Item = Request<'a>>) -
 /// # Safety
 /// As for [`perform`], until the batch is done.
 pub unsafe fn submit<'a>(requests: impl IntoIterator<Item = Request<'a>>) -> Batch {
+    // SAFETY: the caller's promise is passed on.
+    unsafe { submit_with(requests, Cores::All) }
+}
+
+/// # Safety
+/// As for [`submit`].
+pub unsafe fn submit_with<'a>(requests: impl IntoIterator<Item = Request<'a>>, cores: Cores) -> Batch {
     let mut after = Vec::new();
     let placed = place(requests, |card, stream| {
         let event = Event::new(card)?;
@@ -63,7 +70,7 @@ pub unsafe fn submit<'a>(requests: impl IntoIterator<Item = Request<'a>>) -> Bat
     });
     let owned =
         placed.map(|placed| placed.map(|(direction, file, located, part)| (direction, file.clone(), located, part)));
-    let job = Job::waiting(owned.collect());
+    let job = Job::waiting(owned.collect(), cores);
     if let Err(error) = crew::usher().seat(&job, after) {
         job.let_in(Err(error));
     }

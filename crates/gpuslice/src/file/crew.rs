@@ -10,9 +10,26 @@ use super::usher::Usher;
 
 /// More would not fill the link or a drive any better.
 pub const MOST: usize = 16;
-/// How many of them can copy from the page cache at once. This follows a container's limit.
-pub static CORES: LazyLock<usize> =
-    LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(MOST));
+
+/// How many of the cores that the process may use a batch copies from the page cache with.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Cores {
+    #[default]
+    All,
+    /// For a caller that has more to do meanwhile than they have. It is slowed if all are busy.
+    Half,
+}
+
+impl Cores {
+    pub(super) fn count(self) -> usize {
+        static ALL: LazyLock<usize> =
+            LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from).min(MOST));
+        match self {
+            Self::All => *ALL,
+            Self::Half => ALL.div_ceil(2),
+        }
+    }
+}
 
 /// The locks are the standard library's, which share nothing with those of the parent of a fork.
 #[derive(Default)]

@@ -10,13 +10,14 @@ use super::cache::CacheView;
 use super::parcels::Parcel;
 use super::plan::{Placed, Plan, SMALL};
 use super::tally::Tally;
-use super::{Batch, Direction, File, crew, mover};
+use super::{Batch, Cores, Direction, File, crew, mover};
 use crate::{Error, Result};
 
 #[derive(Default)]
 pub(super) struct Job {
     /// While it waits for streams. It is planned only then, since their work may change its files' sizes.
     waiting: Mutex<Option<Vec<Result<Placed<File>>>>>,
+    cores: Cores,
     plan: OnceLock<Plan>,
     next: AtomicUsize,
     is_cancelled: AtomicBool,
@@ -41,9 +42,9 @@ impl Job {
     }
 
     /// One that starts at [`Self::let_in`].
-    pub fn waiting(requests: Vec<Result<Placed<File>>>) -> Arc<Self> {
+    pub fn waiting(requests: Vec<Result<Placed<File>>>, cores: Cores) -> Arc<Self> {
         let (tally, process) = (Tally::pending(requests.len()).into(), Some(std::process::id()));
-        Arc::new(Self { waiting: Some(requests).into(), process, tally, ..Self::default() })
+        Arc::new(Self { waiting: Some(requests).into(), cores, process, tally, ..Self::default() })
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -57,7 +58,7 @@ impl Job {
     }
 
     fn start(self: &Arc<Self>, requests: impl IntoIterator<Item = Result<Placed<impl Borrow<File>>>>, helps: bool) {
-        let (plan, tally) = Plan::of(requests);
+        let (plan, tally) = Plan::of(requests, self.cores.count());
         *self.tally() = tally;
         let parcels = &self.plan.get_or_init(|| plan).parcels;
         self.advanced.notify_all();
@@ -82,10 +83,12 @@ impl Job {
     fn threads_for(&self, first: Parcel<'_>) -> usize {
         match first.way.direction {
             // Threads that wait for a drive need no core.
-            Direction::Read if self.plan().parcels.len() > *crew::CORES && self.is_cold(first) => crew::MOST,
+            Direction::Read if self.plan().parcels.len() > self.cores.count() && self.is_cold(first) => crew::MOST,
             // The kernel lets one thread at a time write a file's page cache, and more only slow it.
-            Direction::Write if !self.file(first).wants_direct_writes() => self.plan().files.len().min(*crew::CORES),
-            _ => *crew::CORES,
+            Direction::Write if !self.file(first).wants_direct_writes() => {
+                self.plan().files.len().min(self.cores.count())
+            }
+            _ => self.cores.count(),
         }
     }
 

@@ -6,6 +6,7 @@
 
 mod batch;
 mod cache;
+mod copies;
 mod crew;
 mod descriptor;
 mod disk;
@@ -23,7 +24,8 @@ mod tally;
 mod traffic;
 mod usher;
 
-pub use batch::{Batch, perform, perform_all, submit};
+pub use batch::{Batch, perform, perform_all, submit, submit_with};
+pub use crew::Cores;
 pub use descriptor::File;
 pub use gpuslice_driver::device::Direction;
 pub use ordered::{Timing, enqueue};

@@ -4,12 +4,11 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gpuslice_driver::device::{CopyOrder, Device};
+use gpuslice_driver::device::Device;
 
+use super::copies::{self, CELL};
 use super::disk::{Stretch, explain, truncated};
 use super::job::Job;
 use super::lane::{Lane, Lease};
@@ -18,12 +17,6 @@ use super::ring::Ring;
 use super::traffic::Route;
 use super::{BLOCK, Direction};
 use crate::{Address, Card, Result, runtime};
-
-/// The unit of the copy kernel.
-const CELL: u64 = 16;
-/// A smaller job is left to the copy engines, which need no room among the program's kernels.
-const WORTH_A_KERNEL: usize = 16 << 20;
-const WORTH_LOADING: usize = 512 << 20;
 
 /// Returns once no parcel is left to take, and those that this thread took are settled.
 pub fn work_on(job: &Job) {
@@ -163,42 +156,15 @@ impl<'a> Mover<'a> {
     fn queue_copies<'p>(
         &self,
         direction: Direction,
-        pieces: impl Iterator<Item = (&'p Piece, &'p Address)>,
+        pieces: impl Iterator<Item = (&'p Piece, &'p Address)> + Clone,
         slot: usize,
     ) -> Result {
-        let (mut copies, mut buffer) = (Vec::<CopyOrder>::new(), 0);
-        for (piece, &place) in pieces {
-            let (to, from) = if direction == Direction::Read { (piece.address, place) } else { (place, piece.address) };
-            let is_same_buffer = std::mem::replace(&mut buffer, piece.buffer) == piece.buffer;
-            match copies.last_mut() {
-                Some(last) if is_same_buffer && (last.to + last.bytes, last.from + last.bytes) == (to, from) => {
-                    last.bytes += piece.len as u64;
-                }
-                _ => copies.push(CopyOrder { to, from, bytes: piece.len as u64 }),
-            }
-        }
-        let stream = self.lane.streams[slot].view().raw();
-        let suits_kernel = |copy: &CopyOrder| (copy.to ^ copy.from).is_multiple_of(CELL);
+        let bytes = pieces.clone().map(|(piece, _)| piece.len).sum();
+        let by_kernel = direction == Direction::Read
+            && self.lane.is_mapped
+            && copies::has_kernel(self.lane.card(), self.job.bytes(), bytes);
         // SAFETY: one side of each copy is in the slot, and the parcel is settled only once the stream is done.
-        Ok(unsafe {
-            match copies[..] {
-                [only] if direction == Direction::Read && suits_kernel(&only) && self.has_kernel() => {
-                    self.device.copy_by_kernel(only, stream)
-                }
-                _ => self.device.copy_many(&copies, stream),
-            }
-        }?)
-    }
-
-    /// Only a large job pays for loading it. One thread does that, while the others go on without it.
-    fn has_kernel(&self) -> bool {
-        static OF_CARD: [(AtomicBool, OnceLock<bool>); 256] =
-            [const { (AtomicBool::new(false), OnceLock::new()) }; 256];
-        let (is_asked, is_loaded) = &OF_CARD[self.device.ordinal() as usize];
-        if self.job.bytes() >= WORTH_LOADING && !is_asked.swap(true, Relaxed) {
-            is_loaded.get_or_init(|| self.device.load_copy_kernels());
-        }
-        self.job.bytes() >= WORTH_A_KERNEL && self.lane.is_mapped && is_loaded.get() == Some(&true)
+        unsafe { copies::queue(self.device, direction, pieces, by_kernel, self.lane.streams[slot].view()) }
     }
 
     /// Tells whether the runtime has moved all of the parcel itself. If not, another route does it again.

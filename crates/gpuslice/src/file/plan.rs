@@ -10,7 +10,7 @@ use super::cache::CacheView;
 use super::parcels::{Parcels, Piece, Way};
 use super::span::Located;
 use super::tally::Tally;
-use super::{BLOCK, Direction, File, Part, crew, lane};
+use super::{BLOCK, Direction, File, Part, lane};
 use crate::Result;
 
 /// A smaller parcel is not worth waking a thread for, and a smaller job not worth a look at the page cache.
@@ -26,7 +26,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn of(requests: impl IntoIterator<Item = Result<Placed<impl Borrow<File>>>>) -> (Self, Tally) {
+    pub fn of(requests: impl IntoIterator<Item = Result<Placed<impl Borrow<File>>>>, threads: usize) -> (Self, Tally) {
         let (mut files, mut sizes, mut known) = (Vec::<(File, _)>::new(), Vec::new(), FxHashMap::default());
         let (mut tally, mut wholes) = (Tally::default(), Vec::new());
         for (request, placed) in requests.into_iter().enumerate() {
@@ -51,7 +51,7 @@ impl Plan {
         }
         let bytes = wholes.iter().fold(0usize, |sum, (_, whole)| sum.saturating_add(whole.len));
         // Each thread gets a few parcels, so that its copies overlap its reads.
-        let capacity = (bytes / *crew::CORES / 4).clamp(SMALL, lane::SLOT).next_multiple_of(BLOCK);
+        let capacity = (bytes / threads / 4).clamp(SMALL, lane::SLOT).next_multiple_of(BLOCK);
         let mut parcels = Parcels::default();
         for (way, whole) in wholes {
             tally.expect_pieces(whole.request, parcels.add(way, whole, capacity));

@@ -20,21 +20,23 @@ impl HugePinned {
     }
 }
 
-/// The kernel clears new pages far more slowly than the driver pins them, so several threads have that done first.
-/// Whatever they leave, pinning does.
+/// The kernel clears new pages far more slowly than the driver pins them, and the driver holds a lock meanwhile. So that
+/// is done first, by several threads if there are many. Whatever they leave, pinning does.
 fn populate(start: Address, size: usize) {
-    let threads = thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(size / LEAST_PART);
-    if threads < 2 {
-        return;
-    }
+    let threads = match size / LEAST_PART {
+        ..2 => 1,
+        parts => thread::available_parallelism().map_or(1, usize::from).min(MOST_THREADS).min(parts),
+    };
     let part = size.div_ceil(threads).next_multiple_of(HUGE_PAGE);
+    // SAFETY: this advice changes no memory's contents.
+    let fault_in = |offset: usize| unsafe {
+        libc::madvise((start as usize + offset) as *mut _, part.min(size - offset), libc::MADV_POPULATE_WRITE)
+    };
     thread::scope(|scope| {
-        for offset in (0..size).step_by(part) {
-            let (at, bytes) = (start as usize + offset, part.min(size - offset));
-            // SAFETY: this advice changes no memory's contents.
-            let fault_in = move || unsafe { libc::madvise(at as *mut _, bytes, libc::MADV_POPULATE_WRITE) };
-            let _ = thread::Builder::new().spawn_scoped(scope, fault_in);
+        for offset in (part..size).step_by(part) {
+            let _ = thread::Builder::new().spawn_scoped(scope, move || fault_in(offset));
         }
+        fault_in(0);
     });
 }
 

@@ -218,3 +218,28 @@ fn any_card_a_late_part_is_checked_and_a_capture_is_refused() {
         assert_eq!(buffer.to_vec().unwrap(), b"..de....");
     });
 }
+
+#[test]
+fn any_card_large_batches_fill_buffers_that_touch_and_keep_the_gaps_between_others() {
+    const SMALL: usize = 64 << 10;
+    Cards::any().run(|| {
+        let contents = noise(24 * MIB, 9);
+        let (_plain, file) = file_of(&contents);
+        // The later rounds come after the copy kernel is loaded.
+        for round in 0..6 {
+            let blocks: Vec<_> = (0..12).map(|_| on_card(&vec![round; 2 * MIB])).collect();
+            let is_gap = |at: usize| at % 37 == 5;
+            let requests = (0..contents.len() / SMALL).filter(|&at| !is_gap(at)).map(|at| {
+                let address = blocks[at * SMALL / (2 * MIB)].address() + (at * SMALL % (2 * MIB)) as u64;
+                file.request(Direction::Read, Span::sized(address, SMALL), Part::new(SMALL, (at * SMALL) as u64))
+            });
+            // SAFETY: the blocks outlive the wait.
+            let outcomes = unsafe { gpuslice::file::submit_with(requests, gpuslice::file::Cores::Half) }.wait();
+            outcomes.into_iter().for_each(|count| assert_eq!(count.unwrap(), SMALL));
+            let found = blocks.iter().map(|block| block.to_vec().unwrap()).collect::<Vec<_>>().concat();
+            for (at, (found, read)) in found.chunks(SMALL).zip(contents.chunks(SMALL)).enumerate() {
+                assert!(if is_gap(at) { found == [round; SMALL] } else { found == read }, "{round}, {at}");
+            }
+        }
+    });
+}
