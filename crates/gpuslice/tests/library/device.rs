@@ -54,7 +54,7 @@ fn a_page_faults_on_a_card_that_was_not_granted_it() {
 fn an_ipc_handle_opens_the_allocation_that_it_was_made_of() {
     #[repr(C)]
     struct Handle([u8; 64]);
-    on_each(["cuda", "hip"].map(Cards::of), || {
+    on_each(["cuda"].map(Cards::of), || {
         let (device, _current) = (card().device().unwrap(), card().make_current().unwrap());
         let (block, mut opened, mut seen) = (device.allocate(Kind::Device, PAGE).unwrap(), 0, 0u8);
         // SAFETY: the call has this signature, the block is never freed, and the work on it is waited for.

@@ -7,7 +7,6 @@ use gpuslice_driver::simulated;
 
 use super::runtime::ask;
 use crate::cuda::Outcome;
-use crate::cuda::api::memory::IpcHandle;
 use crate::cuda::memory::{Kind, PAGE};
 use crate::ffi::{In, Out};
 
@@ -41,7 +40,6 @@ calls! {
     };
     hipFreeAsync(pointer: u64, stream: Handle) => |_| cuda!(memory::cuMemFreeAsync(pointer, stream));
     hipHostRegister(start: u64, bytes: u64, flags: u32) => |_| cuda!(memory::cuMemHostRegister_v2(start, bytes, flags));
-    hipIpcGetMemHandle(handle: Out<IpcHandle>, pointer: u64) => |_| cuda!(memory::cuIpcGetMemHandle(handle, pointer));
     hipHostUnregister(start: u64) => |_| cuda!(memory::cuMemHostUnregister(start));
 
     hipMemPoolCreate(pool: Out<Handle>, properties: In<AllocationProperties>) => |_| {
