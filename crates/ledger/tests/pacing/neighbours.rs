@@ -242,16 +242,15 @@ fn a_damaged_board_breaks_no_cap_and_mends_itself() {
 #[test]
 fn a_damaged_level_is_soon_forgotten() {
     const ROW: usize = 128;
-    let mut world = crowd(27, &[50], Flags::BURST);
+    let mut world = crowd(27, &[30, 30], Flags::BURST);
     // The first row holds the bell, and a notice's level is its fourth word.
     let board = world.folder.path().join("turns-1");
     let mut rows = std::fs::read(&board).unwrap();
-    rows[ROW + 24..][..8].fill(0x7f);
+    rows.chunks_exact_mut(ROW).skip(1).for_each(|row| row[24..32].fill(0x7f));
     std::fs::write(&board, rows).unwrap();
-    world.tenant(50, Flags::BURST, steps(MILLISECOND, 4));
-    world.stop_for(0, 10 * MILLISECOND);
-    world.run(4 * SECOND);
-    assert_near(&world.run(2 * SECOND), &[50.0; 2], 5.0);
+    world.tenant(30, Flags::BURST, steps(MILLISECOND, 4));
+    world.run(6 * SECOND);
+    assert_near(&world.run(2 * SECOND), &[33.0; 3], 5.0);
 }
 
 #[test]
