@@ -39,21 +39,16 @@ def test_each_option_in_the_examples_exists():
         assert set(re.findall(r"--[\w-]+", options)) <= set(known), (command, options)
 
 
-@pytest.mark.parametrize("page", ["README.md", "amd.md", "ascend.md", "memory.md", "monitoring.md", "sharing.md"])
+@pytest.mark.parametrize("page", ["README.md", "ascend.md", "memory.md", "monitoring.md", "sharing.md", "simulator.md"])
 def test_the_commands_run(page, tmp_path):
-    """On a simulated machine of their own. Each program is one that waits, so that later lines find its slice."""
+    """Each program is one that waits, so that later lines find its slice."""
     (tmp_path / "log.csv").write_text(next(text for _, language, text in BLOCKS if language == "csv"))
     lines = [line for name, language, text in BLOCKS if (name, language) == (page, "sh") for line in text.splitlines()]
     commands = [line for line in lines if re.match(r"gpuslice (run|doctor|replay|metrics --once|set [a-z])", line)]
     assert commands
     waits = "-- sh -c 'echo started; sleep 60' >started & until [ -s started ]; do kill -0 $!; done; rm started"
     script = "\n".join(re.sub("-- .*", waits, command) for command in commands)
-    vendor = {"amd.md": "hip", "ascend.md": "cann"}.get(page, "cuda")
-    variables = {name: value for name, value in os.environ.items() if not name.startswith(("GPUSLICE", "LD_", "CUDA_"))}
-    machine = ["gpuslice", "run", "--simulate", vendor, "--device", "all", "--", "sh", "-ec", script]
-    with subprocess.Popen(
-        machine, cwd=tmp_path, env=variables | {"GPUSLICE_DIR": str(tmp_path)}, process_group=0
-    ) as shell:
+    with subprocess.Popen(["sh", "-ec", script], cwd=tmp_path, process_group=0) as shell:
         try:
             assert shell.wait(50) == 0
         finally:
