@@ -141,11 +141,11 @@ impl<'a> Field<'a> {
 
     /// The level that a slice enters at. From a lower one, it would have the card to itself until it had caught up.
     fn floor(&self, own: &Notice) -> u64 {
-        let contending = self.rivals.iter().filter(|it| it.is(Marks::PHASE)).map(|it| it.level).min();
-        let present = || self.all.iter().filter(|it| it.shares_a_card_with(own)).map(|it| it.level).max();
         // No slice gets higher by holding the card all the time, so more than that is damage.
-        let highest = self.weight.whole_for(MEMORY);
-        contending.or_else(present).unwrap_or(0).saturating_sub(2 * MAX_CREDIT).min(highest)
+        let level = |it: &Notice| it.level.min(if it.share == 0 { SCRAPS } else { Share(it.share) }.whole_for(MEMORY));
+        let contending = self.rivals.iter().filter(|it| it.is(Marks::PHASE)).map(|it| level(it)).min();
+        let present = || self.all.iter().filter(|it| it.shares_a_card_with(own)).map(level).max();
+        contending.or_else(present).unwrap_or(0).saturating_sub(2 * MAX_CREDIT)
     }
 
     fn line<'b>(&'b self, own: Option<&'b Notice>) -> Vec<&'b Notice> {

@@ -77,10 +77,12 @@ fn a_burst_slice_gives_time_back_at_once() {
 
 #[test]
 fn a_newcomer_does_not_shut_out_those_who_were_there() {
-    let mut world = crowd(21, &[10, 10], Flags::BURST);
-    world.run(4 * SECOND);
-    world.tenant(10, Flags::BURST, steps(MILLISECOND, 4));
-    assert_near(&world.run(SECOND), &[33.0; 3], 6.0);
+    for (share, wanted) in [(10, [33.0; 3]), (80, [10.0, 10.0, 80.0])] {
+        let mut world = crowd(21, &[10, 10], Flags::BURST);
+        world.run(4 * SECOND);
+        world.tenant(share, Flags::BURST, steps(MILLISECOND, 4));
+        assert_near(&world.run(SECOND), &wanted, 6.0);
+    }
 }
 
 #[test]
