@@ -16,12 +16,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::fs::{FallocateFlags, fallocate};
-use rustix::io::{FdFlags, fcntl_dupfd_cloexec, fcntl_setfd};
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::geteuid;
 use uuid::Uuid;
 
 use crate::locks::{self, Mode};
 use crate::mapped::Mapped;
+use crate::open::{open_file, out_of_the_way};
 use crate::{Error, Flags, Folder, Limits, Name, Quota, Share};
 
 pub const MAX_DEPTH: usize = 8;
@@ -70,29 +71,8 @@ pub struct Slice {
     path: PathBuf,
 }
 
-/// Neither a planted link nor a planted pipe is followed or waited for.
-pub fn open_file(path: &Path, write: bool) -> io::Result<File> {
-    let file =
-        OpenOptions::new().read(true).write(write).custom_flags(libc::O_NOFOLLOW | libc::O_NONBLOCK).open(path)?;
-    if file.metadata()?.is_file() { out_of_the_way(file) } else { Err(io::Error::other("not a regular file")) }
-}
-
-/// Like [`open_file`] for writing, but makes the file first if need be, with `mode` whatever the umask.
-pub fn open_or_make_file(path: &Path, mode: u32) -> io::Result<File> {
-    match File::create_new(path) {
-        Ok(made) => made.set_permissions(Permissions::from_mode(mode)).and_then(|()| open_file(path, true)),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => open_file(path, true),
-        Err(error) => Err(error),
-    }
-}
-
 pub fn is_running(path: &Path) -> bool {
     open_file(path, false).is_ok_and(|file| locks::held(&file, MEMBERS))
-}
-
-/// Moves a descriptor clear of the numbers that scripts redirect, and of standard output where that was closed.
-fn out_of_the_way(file: File) -> io::Result<File> {
-    Ok(fcntl_dupfd_cloexec(&file, 100).or_else(|_| fcntl_dupfd_cloexec(&file, 3))?.into())
 }
 
 /// Repeats a step that found somebody else in the middle of setting up or removing the file.

@@ -12,7 +12,8 @@ use crate::layout::Layout;
 use crate::locks::{self, Mode};
 use crate::mapped::Mapped;
 use crate::member::ticket_byte;
-use crate::slice::{MEMBERS, open_file};
+use crate::open::open_file;
+use crate::slice::MEMBERS;
 use crate::{Error, Flags, Name, Refused, Share, pace};
 
 pub struct Snapshot {

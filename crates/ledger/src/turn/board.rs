@@ -13,8 +13,8 @@ use std::sync::Arc;
 use super::bell::Bell;
 use super::notice::{CLAIM_LIFE, Marks, Notice};
 use crate::anchor::identity;
+use crate::open::open_or_make_file;
 use crate::pace::MILLISECOND;
-use crate::slice::open_or_make_file;
 
 /// The version is in the name, so that neighbours of another version do not meet.
 const FILE: &str = "turns-1";
