@@ -151,7 +151,7 @@ def main() -> None:
     parser.add_argument("--hami", type=Path, help="HAMi-core's libvgpu.so")
     parser.add_argument("--workloads", nargs="+", default=["matmul", "resnet", "graph", "streams"])
     parser.add_argument("--caps", nargs="+", type=int, default=[10, 25, 60, 90])
-    parser.add_argument("--seconds", type=float, default=5, help="the length of each run of a workload")
+    parser.add_argument("--seconds", type=float, default=3, help="the length of each run of a workload")
     options = parser.parse_args()
     if unknown := set(options.sections) - set(SECTIONS):
         parser.error(f"no such section: {', '.join(unknown)}")
@@ -169,7 +169,7 @@ def main() -> None:
             "compute": lambda: compute(bare, tools, options.workloads, options.caps, options.seconds),
             "shares": lambda: neighbours.shares(bare, tools, options.seconds),
             "burst": lambda: neighbours.burst(bare, tools, options.seconds),
-            "priority": lambda: neighbours.priority(bare, tools, 3 * options.seconds),
+            "priority": lambda: neighbours.priority(bare, tools, 4 * options.seconds),
             "crowd": lambda: neighbours.crowd(bare, tools),
             "processor": lambda: neighbours.processor(bare, tools, options.seconds),
         }
