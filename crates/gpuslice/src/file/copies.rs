@@ -9,27 +9,26 @@ use gpuslice_driver::device::{CopyOrder, Device};
 
 use super::Direction;
 use super::parcels::Piece;
-use crate::{Address, Card, Result, StreamRef, runtime};
+use crate::{Address, Result, StreamRef};
 
 /// The unit of the kernel.
 pub const CELL: u64 = 16;
 /// A smaller job is left to the copy engines, which need no room among the program's kernels.
 const WORTH_A_KERNEL: usize = 16 << 20;
-/// The kernel is loaded once such jobs have read this much.
-const WORTH_LOADING: usize = 64 << 20;
+/// The driver may have to compile the kernel, so it is loaded only once such jobs have read this much.
+const WORTH_LOADING: usize = 128 << 20;
 /// For one parcel. More cost more than a batch for the copy engines.
 const MOST_LAUNCHES: usize = 3;
 
-/// For the next `bytes` of a job. The driver may have to compile the kernel, so no job waits for it to be loaded.
-pub fn has_kernel(card: Card, job_bytes: usize, bytes: usize) -> bool {
+/// For the next `bytes` of a job. One thread loads the kernel, while the others go on without it.
+pub fn has_kernel(device: &dyn Device, job_bytes: usize, bytes: usize) -> bool {
     static OF_CARD: [(AtomicUsize, OnceLock<bool>); 256] = [const { (AtomicUsize::new(0), OnceLock::new()) }; 256];
-    let (read, is_loaded) = &OF_CARD[card.ordinal() as usize];
+    let (read, is_loaded) = &OF_CARD[device.ordinal() as usize];
     if job_bytes < WORTH_A_KERNEL {
         return false;
     }
     if is_loaded.get().is_none() && (WORTH_LOADING - bytes..WORTH_LOADING).contains(&read.fetch_add(bytes, Relaxed)) {
-        let load = move || runtime::in_background(|| card.beside_captures(|device| Ok(device.load_copy_kernels())));
-        let _ = std::thread::Builder::new().spawn(move || is_loaded.set(load().flatten().unwrap_or(false)));
+        is_loaded.get_or_init(|| device.load_copy_kernels());
     }
     is_loaded.get() == Some(&true)
 }

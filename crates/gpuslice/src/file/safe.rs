@@ -17,9 +17,9 @@ pub unsafe trait Memory {
 impl<'s> Buffer<'s> {
     /// Its span, for a caller that keeps the buffer by other means than a borrow.
     pub fn unbound_span(&self) -> Span<'s> {
-        // A span can name no other thread's stream. A card that fails this wait fails the IO's own too.
-        let _ = self.wait_for_other_threads();
-        Span::sized(self.address(), self.len()).after(Some(self.stream()))
+        let span = Span::sized(self.address(), self.len()).after(Some(self.stream()));
+        // A span can name no other thread's stream.
+        if self.wait_for_other_threads().is_ok() { span } else { span.in_use() }
     }
 }
 

@@ -25,6 +25,8 @@ enum Place {
     Unknown,
     PlainHost,
     Card(Card),
+    /// Work that could not be waited for may be using it.
+    InUse,
 }
 
 /// What the driver has said of a span. Nothing here calls it again.
@@ -65,6 +67,10 @@ impl<'a> Span<'a> {
         Self { place: Place::Card(card), ..self }
     }
 
+    pub(super) fn in_use(self) -> Self {
+        Self { place: Place::InUse, ..self }
+    }
+
     pub fn address(self) -> Address {
         self.address
     }
@@ -95,8 +101,13 @@ impl<'a> Span<'a> {
         if self.address == 0 {
             return Ok(Located { extent: Some(0), ..on_host });
         }
-        if let (Place::Card(card), Some(_)) = (self.place, self.len) {
-            return Ok(Located { copier: Some(card), user: Some(card), ..on_host });
+        match (self.place, self.len) {
+            (Place::Card(card), Some(_)) => return Ok(Located { copier: Some(card), user: Some(card), ..on_host }),
+            (Place::InUse, _) => {
+                let why = "another thread has used the buffer, and the card cannot be waited for, as during a capture";
+                return Err(Error::Invalid(why.into()));
+            }
+            _ => {}
         }
         let registered = self.len.is_none().then(|| REGISTERED.read().get(&self.address).copied()).flatten();
         let found = match (self.place != Place::PlainHost).then(|| residency(self.address)) {

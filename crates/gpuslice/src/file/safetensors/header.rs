@@ -40,9 +40,11 @@ impl<'de> Visitor<'de> for Header {
     }
 
     fn visit_map<Map: MapAccess<'de>>(mut self, mut map: Map) -> Result<Self, Map::Error> {
+        let mut has_notes = false;
         while let Some(name) = map.next_key::<String>()? {
             match name.as_str() {
-                NOTES => self.notes = map.next_value()?,
+                NOTES if has_notes => return Err(serde::de::Error::duplicate_field(NOTES)),
+                NOTES => (self.notes, has_notes) = (map.next_value()?, true),
                 _ => self.tensors.push((name, map.next_value()?)),
             }
         }

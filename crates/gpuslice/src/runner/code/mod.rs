@@ -58,7 +58,8 @@ impl Module {
     /// PTX, a cubin or a fat binary; a HIP code object; or an Ascend binary.
     ///
     /// # Safety
-    /// A binary image is a compiler's. One that is cut short is refused, but the runtime trusts all else in it.
+    /// A binary image is a compiler's. The runtime trusts the sizes in it, though a cubin, a fat binary or an ELF
+    /// file that is cut short is refused.
     pub unsafe fn load(card: Card, image: &[u8]) -> Result<Self> {
         image::check_whole(image)?;
         Ok(Self { loaded: Loaded::new(card, image)?, entries: Vec::new() })

@@ -132,6 +132,18 @@ fn any_card_io_waits_for_the_stream_of_the_thread_that_had_the_buffer() {
 }
 
 #[test]
+fn io_is_refused_if_the_thread_that_had_the_buffer_cannot_be_waited_for() {
+    Cards::of("cuda").faults("cuCtxSynchronize=900").run(|| {
+        let (plain, file) = file_of(b"");
+        let buffer = Buffer::from_host(default_pool(card()).unwrap(), b"....", StreamRef::PER_THREAD).unwrap();
+        std::thread::scope(|scope| {
+            drop(scope.spawn(|| refused(file.write(&buffer, Part::new(4, 0)), "another thread")))
+        });
+        assert_eq!(contents_of(&plain), b"");
+    });
+}
+
+#[test]
 fn any_card_futures_behind_a_streams_own_write_hold_no_thread_and_see_what_it_wrote() {
     on_each(Cards::all(), || {
         let ((_, file), stream) = (file_of(b""), Box::leak(Box::new(Stream::new(card()).unwrap())));
@@ -226,7 +238,7 @@ fn any_card_large_batches_fill_buffers_that_touch_and_keep_the_gaps_between_othe
         let contents = noise(24 * MIB, 9);
         let (_plain, file) = file_of(&contents);
         // The later rounds come after the copy kernel is loaded.
-        for round in 0..6 {
+        for round in 0..8 {
             let blocks: Vec<_> = (0..12).map(|_| on_card(&vec![round; 2 * MIB])).collect();
             let is_gap = |at: usize| at % 37 == 5;
             let requests = (0..contents.len() / SMALL).filter(|&at| !is_gap(at)).map(|at| {
