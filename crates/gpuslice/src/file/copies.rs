@@ -15,8 +15,8 @@ use crate::{Address, Result, StreamRef};
 pub const CELL: u64 = 16;
 /// A smaller job is left to the copy engines, which need no room among the program's kernels.
 const WORTH_A_KERNEL: usize = 16 << 20;
-/// The driver may have to compile the kernel, so it is loaded only once such jobs have read this much.
-const WORTH_LOADING: usize = 128 << 20;
+/// The driver may take 50 ms to compile the kernel, so it is loaded only once such jobs have read this much.
+const WORTH_LOADING: usize = 512 << 20;
 /// For one parcel. More cost more than a batch for the copy engines.
 const MOST_LAUNCHES: usize = 3;
 

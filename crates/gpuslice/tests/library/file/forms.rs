@@ -238,7 +238,7 @@ fn any_card_large_batches_fill_buffers_that_touch_and_keep_the_gaps_between_othe
         let contents = noise(24 * MIB, 9);
         let (_plain, file) = file_of(&contents);
         // The later rounds come after the copy kernel is loaded.
-        for round in 0..8 {
+        for round in 0..25 {
             let blocks: Vec<_> = (0..12).map(|_| on_card(&vec![round; 2 * MIB])).collect();
             let is_gap = |at: usize| at % 37 == 5;
             let requests = (0..contents.len() / SMALL).filter(|&at| !is_gap(at)).map(|at| {
