@@ -14,8 +14,8 @@ use crate::arrays::{Array, Arrays};
 use crate::calls::{exception, without_gil};
 use crate::files::Future;
 
-/// One group is read while the next is allocated. They double in size, so that reading starts early.
-const GROUP_BYTES: [usize; 2] = [32 << 20, 512 << 20];
+/// One group is read while the next is allocated.
+const GROUP_BYTES: usize = 512 << 20;
 const GROUP_TENSORS: usize = 512;
 
 #[pyclass(module = "gpuslice._native", frozen)]
@@ -65,7 +65,6 @@ impl Checkpoint {
     ) -> PyResult<Bound<'py, PyDict>> {
         let (py, mut reader, mut models, mut card) = (empty.py(), Arrays::default(), BTreeMap::new(), None);
         let (made, mut requests, mut arrays, mut bytes) = (PyDict::new(py), Vec::new(), Vec::new(), 0);
-        let mut group_bytes = GROUP_BYTES[0];
         for (at, name) in names.iter().enumerate() {
             let tensor = self.0.tensor(name.to_str()?).map_err(exception)?;
             let (object, array) = match models.entry((tensor.dtype, &tensor.shape)) {
@@ -89,12 +88,12 @@ impl Checkpoint {
             arrays.push(array);
             bytes += tensor.bytes;
             let is_full = arrays.len() == GROUP_TENSORS;
-            if is_full || bytes >= group_bytes || at + 1 == names.len() {
+            if is_full || bytes >= GROUP_BYTES || at + 1 == names.len() {
                 // Tensors so small take longer to allocate than to read.
                 let cores = if is_full { Cores::Half } else { Cores::All };
                 // SAFETY: those are the spans of these arrays.
                 started.append(unsafe { Future::submit(py, take(&mut requests), take(&mut arrays), true, cores) }?)?;
-                (bytes, group_bytes) = (0, (2 * group_bytes).min(GROUP_BYTES[1]));
+                bytes = 0;
                 py.check_signals()?;
             }
         }
