@@ -119,7 +119,7 @@ def calls(scratch: Path, libraries: list[Library]) -> None:
         processes: [[time_calls(scratch, library, processes) for library in libraries] for _ in range(RUNS)]
         for processes in [1, 8]
     }
-    heading("call", "processes", "live", *columns(libraries))
+    heading("Ascend call", "processes", "live", *columns(libraries))
     for label in (label for _, commands in CALLS for label in commands):
         for processes, live in itertools.product(runs, LIVE):
             key = label, live

@@ -112,7 +112,8 @@ def main() -> None:
     else:
         work = loader(way, module, path) if kind == "load" else reader(kind, way, module, path)
         laps = [timed(work), min(timed(work), timed(work))]
-        if options.cold:
+        # InstantTensor's pages are not dropped, so its figure would be a warm one.
+        if options.cold and way != "instanttensor":
             with open(path, "rb", buffering=0) as file:
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
                 laps.append(timed(work))

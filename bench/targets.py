@@ -202,7 +202,7 @@ def simulated() -> None:
         def badness(case: dict[str, str]) -> float:
             return numbers(case.get("ratio") or case["gpuslice adds"])[0]
 
-        return lambda: numbers(max(rows("call", label), key=badness)[f"{tool} adds"])[0]
+        return lambda: numbers(max(rows("Ascend call", label), key=badness)[f"{tool} adds"])[0]
 
     for label in ["allocate and free", "memory query", "launch, quota only", "launch, limit not reached"]:
         target(f"Ascend, ns added: {label}", slowest(label, "gpuslice"), slowest(label, VNPU), "≤", half)
