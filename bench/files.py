@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import HERE, Program, heading, row
+from harness import HERE, Program, heading, parse, row
 
 LOADERS = [
     "gpuslice",
@@ -32,12 +32,9 @@ TABLES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tables", nargs="*", help=f"any of {', '.join(TABLES)} (default: all)")
     parser.add_argument("--folder", help="on the drive to measure; it needs 20 GB")
     parser.add_argument("--only", help="a comma-separated list of the ways to measure")
-    options = parser.parse_args()
-    if unknown := set(options.tables) - set(TABLES):
-        parser.error(f"no such table: {', '.join(unknown)}")
+    options, chosen = parse(parser, "table", TABLES)
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
 
         def start(way: str, arguments: str) -> Program:
@@ -47,7 +44,7 @@ def main() -> None:
             is_installed = importlib.util.find_spec(way.removesuffix("_prefetch")) is not None
             return is_installed and way in (options.only or way).split(",")
 
-        tables = [TABLES[name] for name in options.tables or TABLES]
+        tables = [TABLES[name] for name in chosen]
         shapes = {arguments.split()[1] for _, _, arguments in tables}
         makers = [start("gpuslice", f"make {shape}") for shape in shapes]
         programs = [{way: start(way, arguments) for way in ways if is_wanted(way)} for _, ways, arguments in tables]

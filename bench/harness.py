@@ -1,11 +1,12 @@
 """Starts programs under each tool, and prints Markdown tables."""
 
+import argparse
 import os
 import select
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -63,6 +64,17 @@ class Program:
     def end(self) -> None:
         self.process.kill()
         self.process.wait()
+
+
+def parse(parser: argparse.ArgumentParser, kind: str, known: Iterable[str]) -> tuple[argparse.Namespace, list[str]]:
+    """The options, and the parts of that `kind` which the command line names; all, if it names none."""
+    names = list(known)
+    parser.add_argument(f"{kind}s", nargs="*", help=f"any of {', '.join(names)} (default: all)")
+    options = parser.parse_args()
+    chosen = getattr(options, f"{kind}s")
+    if unknown := set(chosen) - set(names):
+        parser.error(f"no such {kind}: {', '.join(unknown)}")
+    return options, chosen or names
 
 
 def row(*cells: object) -> None:

@@ -11,7 +11,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from harness import HERE, heading, output, row
+from harness import HERE, heading, output, parse, row
 
 ITEM, COUNTS, SLICES = 1000, [30, 30_000, 300_000], [2, 25, 250]
 FEATURES = {
@@ -97,14 +97,10 @@ def commands(gpuslice: str, folder: Path) -> None:
 
 
 def main() -> None:
-    known = [*FEATURES, "commands"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("features", nargs="*", help=f"any of {', '.join(known)} (default: all)")
     parser.add_argument("--dist", type=Path, default=HERE.parent / "dist", help="what tests/gpu/build has made")
-    options = parser.parse_args()
-    if unknown := set(options.features) - set(known):
-        parser.error(f"no such feature: {', '.join(unknown)}")
-    dist, chosen = options.dist.resolve(), options.features or known
+    options, chosen = parse(parser, "feature", [*FEATURES, "commands"])
+    dist = options.dist.resolve()
     with tempfile.TemporaryDirectory() as scratch:
         if features := [feature for feature in chosen if feature in FEATURES]:
             library(dist, Path(scratch), features)

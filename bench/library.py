@@ -10,7 +10,7 @@ import timeit
 from collections.abc import Callable
 from pathlib import Path
 
-from harness import HERE, TURN, Program, heading, row
+from harness import HERE, TURN, Program, heading, parse, row
 
 MIB = 1 << 20
 WORKLOADS = ["resnet", "transformer", "decoding"]
@@ -79,18 +79,15 @@ def training(steps: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help="any of calls, buffers, training (default: all)")
     parser.add_argument("--library", type=Path, default=HERE.parent / "dist/libgpuslice.so")
     parser.add_argument("--steps", type=int, default=120, help=f"a multiple of {TURN}")
-    options = parser.parse_args()
     sections: dict[str, Callable[[], None]] = {
         "calls": lambda: calls(options.library),
         "buffers": buffers,
         "training": lambda: training(options.steps // TURN * TURN),
     }
-    if unknown := set(options.sections) - set(sections):
-        parser.error(f"no such section: {', '.join(unknown)}")
-    for section in options.sections or sections:
+    options, chosen = parse(parser, "section", sections)
+    for section in chosen:
         sections[section]()
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import neighbours
 import pynvml
-from harness import HERE, Program, Tool, await_imports, build_calls, heading, output, row, worker
+from harness import HERE, Program, Tool, await_imports, build_calls, heading, output, parse, row, worker
 
 MIB = 1 << 20
 QUOTA_MIB = 4096
@@ -146,15 +146,12 @@ def compute(bare: Tool, tools: list[Tool], workloads: list[str], caps: list[int]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)} (default: all)")
     parser.add_argument("--gpuslice", default="gpuslice", help="the command to measure")
     parser.add_argument("--hami", type=Path, help="HAMi-core's libvgpu.so")
     parser.add_argument("--workloads", nargs="+", default=["matmul", "resnet", "graph", "streams"])
     parser.add_argument("--caps", nargs="+", type=int, default=[10, 25, 60, 90])
     parser.add_argument("--seconds", type=float, default=3, help="the length of each run of a workload")
-    options = parser.parse_args()
-    if unknown := set(options.sections) - set(SECTIONS):
-        parser.error(f"no such section: {', '.join(unknown)}")
+    options, chosen = parse(parser, "section", SECTIONS)
     pynvml.nvmlInit()
     print(f"{pynvml.nvmlDeviceGetName(card())}, driver {pynvml.nvmlSystemGetDriverVersion()}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -173,7 +170,7 @@ def main() -> None:
             "crowd": lambda: neighbours.crowd(bare, tools),
             "processor": lambda: neighbours.processor(bare, tools, options.seconds),
         }
-        for section in options.sections or SECTIONS:
+        for section in chosen:
             sections[section]()
 
 
