@@ -67,18 +67,18 @@ impl Checkpoint {
         let (made, mut requests, mut arrays, mut bytes) = (PyDict::new(py), Vec::new(), Vec::new(), 0);
         for (at, name) in names.iter().enumerate() {
             let tensor = self.0.tensor(name.to_str()?).map_err(exception)?;
-            let (object, array) = match models.entry((tensor.dtype, &tensor.shape)) {
+            let (object, model) = match models.entry((tensor.dtype, &tensor.shape)) {
                 Entry::Occupied(entry) => {
-                    let (first, model): &(Bound<'py, PyAny>, Array) = entry.get();
-                    let object = empty_like.call1((first,))?;
-                    reader.read_twin(&object, model).map(|array| (object, array))?
+                    let (first, model): &(Bound<'py, PyAny>, Array) = entry.into_mut();
+                    (empty_like.call1((first,))?, model)
                 }
                 Entry::Vacant(entry) => {
-                    let object = empty.call1((name, tensor.dtype.to_string(), &tensor.shape))?;
-                    entry.insert((object.clone(), reader.read(&object)?));
-                    reader.read(&object).map(|array| (object, array))?
+                    let first = empty.call1((name, tensor.dtype.to_string(), &tensor.shape))?;
+                    let model = reader.read(&first)?;
+                    (first.clone(), &entry.insert((first, model)).1)
                 }
             };
+            let array = reader.read_twin(&object, model)?;
             made.set_item(name, object)?;
             // They all come from one allocator.
             if card.is_none() {

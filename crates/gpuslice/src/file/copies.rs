@@ -17,7 +17,7 @@ pub const CELL: u64 = 16;
 const WORTH_A_KERNEL: usize = 16 << 20;
 /// The driver may take 50 ms to compile the kernel, so it is loaded only once such jobs have read this much.
 const WORTH_LOADING: usize = 512 << 20;
-/// For one parcel. More cost more than a batch for the copy engines.
+/// For one parcel. With more, it goes to the copy engines as one batch.
 const MOST_LAUNCHES: usize = 3;
 
 /// For the next `bytes` of a job. One thread loads the kernel, while the others go on without it.

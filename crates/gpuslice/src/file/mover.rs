@@ -159,10 +159,9 @@ impl<'a> Mover<'a> {
         pieces: impl Iterator<Item = (&'p Piece, &'p Address)> + Clone,
         slot: usize,
     ) -> Result {
-        let bytes = pieces.clone().map(|(piece, _)| piece.len).sum();
         let by_kernel = direction == Direction::Read
             && self.lane.is_mapped
-            && copies::has_kernel(self.device, self.job.bytes(), bytes);
+            && copies::has_kernel(self.device, self.job.bytes(), pieces.clone().map(|(piece, _)| piece.len).sum());
         // SAFETY: one side of each copy is in the slot, and the parcel is settled only once the stream is done.
         unsafe { copies::queue(self.device, direction, pieces, by_kernel, self.lane.streams[slot].view()) }
     }

@@ -62,7 +62,7 @@ impl<'a> Span<'a> {
         Self { stream, ..self }
     }
 
-    /// For a sized buffer whose [`Self::card`] is known. The driver is not asked, which is slow while it copies.
+    /// For a sized buffer whose [`Self::card`] is known. That saves a call to the driver.
     pub fn on(self, card: Card) -> Self {
         Self { place: Place::Card(card), ..self }
     }

@@ -25,7 +25,7 @@ pub fn read_text(file: &File, offset: u64, bytes: u64) -> Result<String> {
 
 type Notes = HashMap<String, String>;
 
-/// Read in one pass. The `safetensors` crate's own type takes four times as long, which shows with small tensors.
+/// Read in one pass. The `safetensors` crate's own type takes about twice as long, which shows with small tensors.
 #[derive(Default)]
 struct Header {
     tensors: Vec<(String, TensorInfo)>,
